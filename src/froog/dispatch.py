@@ -1,0 +1,90 @@
+"""The one door through which every primitive runs, and the per-thread settings that steer it."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from froog import backends
+from froog.dtypes import DType
+
+if TYPE_CHECKING:
+    from froog.autograd import Primitive
+    from froog.tensor import Tensor
+
+Shape = tuple[int, ...]
+# What a tensor holds: a NumPy array, memory on a device, or a stand-in of `jit` or `vmap`.
+# Each has `shape`, `dtype` and `device`, and `np.asarray` reads it. No primitive writes to one.
+Buffer = Any
+
+_SMALL = 4096  # elements; NumPy finishes these before a back end could start
+
+
+class TraceError(RuntimeError):
+    """A jitted function did something that its compiled program could not repeat."""
+
+
+class Mode:
+    """How primitives run. This one runs them at once; `jit` and `vmap` put their own in its place."""
+
+    def run(self, primitive: Primitive, inputs: Sequence[Tensor], params: dict[str, Any]) -> Buffer:
+        buffers = [tensor._buffer for tensor in inputs]
+        for buffer in buffers:
+            if type(buffer) is not np.ndarray or buffer.size > _SMALL:
+                return backends.run(primitive, buffers, params)
+        if "device" in params:
+            return backends.run(primitive, buffers, params)
+        return primitive.evaluate(buffers, params)
+
+    def read(self, tensor: Tensor) -> Buffer:
+        return tensor._buffer
+
+    def place(self, array: np.ndarray, device: str) -> Buffer:
+        """A buffer on `device` with the values of `array`."""
+        return array if device == "cpu" else backends.get(device).upload(array)
+
+    def produce(self, make: Callable[[], Any], shape: Shape, dtype: DType, device: str) -> Buffer:
+        """A buffer with values that Python makes anew for each run: random keys, learning rates."""
+        return self.place(np.asarray(make(), dtype).reshape(shape), device)
+
+    def touch(self, owner: object, attribute: str, writing: bool = False) -> None:
+        """Notice that state which outlives the call is about to be read or written."""
+
+
+class Context(threading.local):
+    mode = Mode()
+    recording = True  # whether operations join the autograd graph
+    autocast: DType | None = None
+
+
+context = Context()
+
+
+@contextmanager
+def using(**settings: Any) -> Iterator[None]:
+    """Change some of this thread's `context` for the length of a block."""
+    before = {name: getattr(context, name) for name in settings}
+    vars(context).update(settings)
+    try:
+        yield
+    finally:
+        vars(context).update(before)
+
+
+class Watched:
+    """An object whose attributes steer a computation. One counter tells `jit` that none has changed."""
+
+    _edits = [0]
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if vars(self).get(name, self) is not value:
+            Watched._edits[0] += 1
+        object.__setattr__(self, name, value)
+
+    def __delattr__(self, name: str) -> None:
+        Watched._edits[0] += 1
+        object.__delattr__(self, name)

@@ -1,0 +1,1 @@
+"""Functions on tensors, composed from the primitives. Their public names are `froog.<name>`."""

@@ -1,0 +1,68 @@
+"""Bringing the operands of an operation to one type and device."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+import froog.tensor as tensors
+from froog import dtypes
+from froog.dtypes import DType, category
+
+_NUMBER_TYPES = {bool: dtypes.boolean, int: dtypes.int64, float: dtypes.float32}
+
+
+def _rank(name: str, operand: Any) -> tuple[int, DType]:
+    """An operand's type, and its say in the result's: tensors with axes most, Python numbers least."""
+    if isinstance(operand, tensors.Tensor):
+        return 2 if operand.shape else 1, operand.dtype
+    if type(operand) in _NUMBER_TYPES:
+        return 0, _NUMBER_TYPES[type(operand)]
+    if hasattr(operand, "_as_tensor"):
+        return 0, dtypes.float32
+    dtype = np.asarray(operand).dtype
+    if dtype.kind not in "biuf" and dtype.name != "bfloat16":
+        raise TypeError(f"{name}: expected a tensor, a number or an array, not {type(operand).__name__}")
+    if dtypes.is_float(dtype):  # NumPy's floats are double by habit, not by choice
+        return 0, dtypes.float32
+    return 2 if np.ndim(operand) else 0, dtypes.as_dtype(dtype)
+
+
+def result_type(name: str, *operands: Any) -> DType:
+    """PyTorch's rule: the highest category wins, and within it the operands with the most say."""
+    ranked = [_rank(name, operand) for operand in operands]
+    best = max((category(dtype), say) for say, dtype in ranked)
+    deciding = [dtype for say, dtype in ranked if (category(dtype), say) == best]
+    result = deciding[0]
+    for dtype in deciding[1:]:
+        result = dtypes.promote(result, dtype)
+    return result
+
+
+def promoted(name: str, *operands: Any, floating: bool = False) -> list[tensors.Tensor]:
+    """Tensors, numbers and arrays as tensors of one dtype; with `floating`, of a float one."""
+    dtype = result_type(name, *operands)
+    if floating and not dtypes.is_float(dtype):
+        dtype = dtypes.float32
+    device = next((x.device for x in operands if isinstance(x, tensors.Tensor)), "cpu")
+
+    def convert(operand: Any) -> tensors.Tensor:
+        if isinstance(operand, tensors.Tensor):
+            return operand if operand.dtype == dtype else operand.astype(dtype)
+        try:
+            return tensors.constant(operand, dtype, device)
+        except OverflowError:
+            raise OverflowError(f"{name}: {operand} does not fit {dtype}; widen the tensor with astype") from None
+
+    return [convert(operand) for operand in operands]
+
+
+def pair(name: str, a: Any, b: Any, floating: bool = False) -> list[tensors.Tensor]:
+    """`promoted` for two operands, with a short cut for the usual cases."""
+    if isinstance(a, tensors.Tensor) and dtypes.is_float(dtype := a._buffer.dtype):
+        if type(b) is float or type(b) is int:
+            return [a, tensors.constant(b, dtype, a._buffer.device)]
+        if isinstance(b, tensors.Tensor) and b._buffer.dtype == dtype:
+            return [a, b]
+    return promoted(name, a, b, floating=floating)
