@@ -1,0 +1,40 @@
+"""Fixtures that run a test on each device, and both eagerly and jitted.
+
+FROOG_TEST_DEVICES=cpu,cuda names the devices to test, and makes a missing one an error.
+"""
+
+import os
+
+import numpy as np
+import pytest
+
+import froog
+from froog import backends
+
+
+def _devices():
+    if asked := os.environ.get("FROOG_TEST_DEVICES"):
+        return [backends.resolve(name) for name in asked.split(",")]
+    present = []
+    for kind in backends.MODULES:
+        try:
+            present.append(backends.resolve(kind))
+        except backends.DeviceError:
+            continue
+    return present
+
+
+def pytest_generate_tests(metafunc):
+    if "device" in metafunc.fixturenames:
+        metafunc.parametrize("device", _devices())
+
+
+@pytest.fixture(params=["eager", "jit"])
+def mode(request):
+    """A decorator: `mode(fn)` is `fn` itself, or `fn` jitted."""
+    return froog.jit if request.param == "jit" else lambda fn: fn
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    np.random.seed(0)
