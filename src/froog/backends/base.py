@@ -1,0 +1,156 @@
+"""What a back end must provide: memory, copies, and a way to run the compiler's plans."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from froog.backends import DeviceError
+from froog.compiler import strides as S
+from froog.dispatch import Buffer, Shape
+from froog.dtypes import DType
+
+if TYPE_CHECKING:
+    from froog.compiler.graph import Node
+    from froog.compiler.plan import Plan
+    from froog.compiler.simplify import Builder
+
+Strided = tuple[Shape, int] | None  # an operand's strides and offset, if it has any
+
+
+class DeviceBuffer:
+    """A strided view of memory on a device. `allocation` is the back end's, and frees itself."""
+
+    __slots__ = ("backend", "device", "allocation", "shape", "dtype", "strides", "offset", "__weakref__")
+
+    def __init__(
+        self, backend: Backend, allocation: Any, shape: Shape, dtype: DType, strides: Shape, offset: int = 0
+    ) -> None:
+        self.backend, self.device, self.allocation = backend, backend.name, allocation
+        self.shape, self.dtype = shape, dtype
+        self.strides, self.offset = strides, offset  # in elements
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.asarray(self.backend.download(self), dtype)
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self.backend.to_dlpack(self, **options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self.backend.dlpack_device()
+
+    def __repr__(self) -> str:
+        return f"<{self.dtype} buffer of shape {self.shape} on {self.device}>"
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How a call wants its tensors in memory. The compiler copies an operand that is not so already."""
+
+    operands: Sequence[S.Order | None]  # without gaps in this order, or None for any strides
+    results: Sequence[S.Order | None]  # always without gaps; None is row-major
+    epilogue: bool = False  # whether cellwise work may be fused onto its one result
+
+    def strides(self, number: int, shape: Shape) -> Shape:
+        return S.dense(shape, self.results[number])
+
+
+class Program(ABC):
+    """A plan, ready to run. `buffers` has one entry for each of the plan's slots.
+
+    A buffer may start at an offset into its allocation, and has the strides that the plan gives it. Under
+    jit an input that is only read may also be a NumPy array, which the program must upload. Most buffers
+    are the same objects from run to run; a program may rely on that for speed, but must keep none of them,
+    nor their allocations, alive. The caller runs a jitted program from one thread at a time; an eager one
+    (`plan.eager`) may run on several at once, and must not hold on to its arena between runs.
+    """
+
+    def prepare(self, buffers: Sequence[Buffer]) -> None:  # noqa: B027
+        """Run `plan.setup`. Called before the first run, and again whenever a frozen input has changed."""
+
+    @abstractmethod
+    def run(self, buffers: Sequence[Buffer]) -> None:
+        """Run `plan.steps`. A device may still be at work on them when this returns."""
+
+    @abstractmethod
+    def times(self, buffers: Sequence[Buffer]) -> list[float]:
+        """Run `plan.steps` once, and return the seconds that each took."""
+
+    def source(self) -> str:
+        """The generated code."""
+        return ""
+
+
+class Backend(ABC):
+    name: str  # as in `Tensor.device`
+    description: str  # the hardware, for `froog devices`
+    is_accelerator = True  # False for the CPU, and for drivers that only emulate a GPU on it
+    most_buffers = 24  # that one generated kernel may read and write
+
+    # Memory
+
+    @abstractmethod
+    def allocate(self, size: int, dtype: DType) -> Any:
+        """Room for `size` elements, which may be 0. A dtype that the device lacks is a DeviceError."""
+
+    @abstractmethod
+    def upload(self, array: np.ndarray) -> Buffer:
+        """A row-major copy on the device. The caller may change `array` as soon as this returns."""
+
+    @abstractmethod
+    def download(self, buffer: Buffer) -> np.ndarray:
+        """A copy on the host, of a buffer with any strides. Raises the IndexError of an earlier kernel."""
+
+    def empty(self, shape: Shape, dtype: DType, strides: Shape | None = None) -> Buffer:
+        allocation = self.allocate(math.prod(shape), dtype)
+        return DeviceBuffer(self, allocation, shape, dtype, S.dense(shape) if strides is None else strides)
+
+    def synchronize(self) -> None:  # noqa: B027
+        """Wait for everything that was started."""
+
+    # Compiling. A call is matmul, conv, conv_input, conv_weight, argsort, host, or an offered composite.
+
+    def offers(self, name: str, inputs: Sequence[Buffer], params: dict[str, Any]) -> bool:
+        """Whether the back end has its own kernel for this composite. If not, its composition is traced."""
+        return False
+
+    def rewrite(self, call: Node, build: Builder) -> Node | None:
+        """Other nodes to stand for `call`, or None to keep it. Nodes made with `build` come back here."""
+        return None
+
+    def layout(self, call: Node, operands: Sequence[Strided]) -> Layout:
+        """By default, all row-major."""
+        results = 1 if call.results is None else len(call.results)
+        return Layout([tuple(range(len(x.shape))) for x in call.inputs], [None] * results)
+
+    @abstractmethod
+    def build(self, plan: Plan) -> Program: ...
+
+    # Optional
+
+    def compile_user_kernel(self, source: str, name: str) -> Any:
+        raise DeviceError(f"compile_kernel: the device {self.name} does not take kernels from users")
+
+    def launch_user_kernel(
+        self, kernel: Any, grid: Shape, group: Shape | None, buffers: Sequence[Any]
+    ) -> None:
+        """`grid` counts work items, and `group` those in one work group."""
+        raise DeviceError(f"execute_kernel: the device {self.name} does not take kernels from users")
+
+    def dlpack_device(self) -> tuple[int, int]:
+        raise BufferError(f"DLPack: tensors on {self.name} cannot be shared; move them with .to('cpu')")
+
+    def to_dlpack(self, buffer: Buffer, **options: Any) -> Any:
+        return self.dlpack_device()
+
+    def from_dlpack(self, source: Any) -> Buffer:
+        return self.dlpack_device()

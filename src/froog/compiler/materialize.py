@@ -1,0 +1,108 @@
+"""Decide which nodes get memory. The rest are computed inside whatever reads them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from froog.compiler.graph import CELLWISE, VIEWS, Graph, Node, base
+
+_LARGEST_FORMULA = 48  # nodes
+_LARGEST_RECOMPUTED = 16
+_SLOW = frozenset(
+    {"power", "random_bits", "sin", "cos", "atan2", "log1p", "expm1", "floor_divide", "remainder"}
+)
+_TRIVIAL = frozenset({"constant", "iota", "cast", "negative", "add", "subtract", "multiply", "less", "equal"})
+
+
+@dataclass
+class Formula:
+    """What computing a node involves: the nodes written out in it, and the stored ones that it loads."""
+
+    inlined: frozenset[Node]
+    sources: frozenset[Node]
+
+
+def frozen_nodes(graph: Graph) -> set[Node]:
+    """The nodes that depend on frozen inputs alone, and so need computing only when those change."""
+    frozen = {graph.inputs[slot] for slot in graph.frozen}
+    outputs = {base(node) for node in graph.outputs}
+    for node in graph.nodes if frozen else ():
+        fixed = node.op not in ("input", "host") and node.results is None and node not in outputs
+        if fixed and all(x in frozen for x in node.inputs):
+            frozen.add(node)
+    return frozen
+
+
+def materialize(graph: Graph, frozen: set[Node], most_buffers: int) -> dict[Node, frozenset[Node]]:
+    """The nodes to store, in order, each with the stored nodes that it reads."""
+    users: dict[Node, set[Node]] = {node: set() for node in graph.nodes}
+    repeated: set[Node] = set()  # their cells are read more than once by one user
+    needed = {base(node) for node in graph.outputs}
+    for node in graph.nodes:
+        for position, x in enumerate(node.inputs if node.op not in VIEWS else ()):
+            users[base(x)].add(node)
+            if node.is_call:
+                needed.add(base(x))
+            if _repeats(x) or node.op == "gather" and position == 0 and node.size > x.size:
+                repeated.add(base(x))
+
+    stored: dict[Node, frozenset[Node]] = {}
+    formulas: dict[Node, Formula] = {}
+
+    def formula_of(node: Node) -> Formula:
+        parts = [formulas[base(x)] for x in node.inputs]
+        inlined = frozenset([node]).union(*(part.inlined for part in parts))
+        return Formula(inlined, frozenset().union(*(part.sources for part in parts)))
+
+    def store(node: Node) -> None:
+        stored[node] = formula_of(node).sources
+        formulas[node] = Formula(frozenset(), frozenset([node]))
+
+    def worth_storing(node: Node, formula: Formula) -> bool:
+        if len(formula.inlined) > _LARGEST_FORMULA:
+            return True
+        if not formula.sources and len(formula.inlined) <= _LARGEST_RECOMPUTED:
+            return False
+        if node in frozen and not users[node] <= frozen:
+            return True
+        if node not in repeated and len(users[node]) == 1:
+            return False
+        if len(formula.inlined) > _LARGEST_RECOMPUTED or any(x.op in _SLOW for x in formula.inlined):
+            return True
+        if node in repeated:
+            trivial = len(formula.sources) == 1 and all(x.op in _TRIVIAL for x in formula.inlined)
+            return not (node.size == 1 or trivial and len(formula.inlined) <= 3)
+        # Computing it again for each user beats storing it, if its one large source is there anyway.
+        large = [x for x in formula.sources if x.size >= node.size > 1]
+        if len(large) != 1:
+            return bool(large)
+        inner = [large[0], *(x for x in formula.inlined if x is not node and x.size >= node.size)]
+        return (
+            large[0].op != "input"
+            and large[0] not in needed
+            and all(users[x] <= formula.inlined for x in inner)
+        )
+
+    for node in graph.nodes:
+        if node.op in VIEWS:
+            continue
+        formula = formula_of(node)
+        if len(formula.sources) >= most_buffers and not node.is_call and node.op != "concat":
+            for x in map(base, node.inputs):
+                if len(formulas[x].sources) > 1:
+                    store(x)
+            formula = formula_of(node)
+        inlinable = node.op in CELLWISE and node.op not in ("copy", "barrier", "check_index")
+        if not inlinable or node in needed or worth_storing(node, formula):
+            store(node)
+        else:
+            formulas[node] = formula
+    return stored
+
+
+def _repeats(view: Node) -> bool:
+    while view.op in VIEWS:
+        if view.op in ("broadcast", "windows") and view.size > view.inputs[0].size:
+            return True
+        view = view.inputs[0]
+    return False

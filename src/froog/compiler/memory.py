@@ -1,0 +1,91 @@
+"""Give every storage its place: a buffer of the caller's, or a stretch of one shared arena."""
+
+from __future__ import annotations
+
+import bisect
+from collections import defaultdict
+
+from froog.compiler import index as ix
+from froog.compiler.formulas import Formulas
+from froog.compiler.plan import Call, Kernel, Plan, Step, Storage, Store, View
+
+ALIGNMENT = 256  # bytes; enough for every vector unit, vendor library and buffer binding
+
+
+def plan_memory(plan: Plan, updates: dict[int, int]) -> Plan:
+    for slot, view in enumerate(plan.inputs):
+        view.storage.slot = slot
+    fresh = [view for number, view in enumerate(plan.outputs) if number not in updates]
+    for slot, view in enumerate(fresh, len(plan.inputs)):
+        view.storage.slot = slot
+    _update_in_place(plan, updates)
+    plan.arena_bytes = _fill_arena(plan)
+    return plan
+
+
+def _update_in_place(plan: Plan, updates: dict[int, int]) -> None:
+    """Write a new weight over the old one if that is no longer needed; else copy it there at the end."""
+    last_read: dict[Storage, int] = {}
+    first_write: dict[Storage, int] = {}
+    for time, step in enumerate(plan.steps):
+        last_read.update(dict.fromkeys(step.reads(), time))
+        for storage in step.writes():
+            first_write.setdefault(storage, time)
+    idle: set[Step] = set()
+    for number, slot in updates.items():
+        view, old = plan.outputs[number], plan.inputs[slot].storage
+        new, read = view.storage, last_read.get(old, -1)
+        if new.size == 0 or read < first_write[new]:
+            new.slot = slot
+        elif read == first_write[new] and _cell_for_cell(step := plan.steps[read], old, new):
+            new.slot = slot
+            if isinstance(step, Kernel) and len(step.stores) == 1 and step.stores[0].value.value is old:
+                idle.add(step)  # it would copy the input onto itself, before a scatter
+        else:
+            at = ix.position(new.size)
+            store = Store(old, at, Formulas().make("load", new.dtype, value=new, index=at))
+            plan.steps.append(Kernel(new.size, stores=[store]))
+            plan.outputs[number] = View(old, view.shape, view.strides)
+    plan.steps = [step for step in plan.steps if step not in idle]
+
+
+def _cell_for_cell(step: Step, old: Storage, new: Storage) -> bool:
+    """Whether `step` writes all of `new`, and reads each cell of `old` only where it writes that cell."""
+    kernel = step.epilogue if isinstance(step, Call) else step
+    if kernel is None or kernel.kind != "map" or kernel.size != new.size:
+        return False
+    if isinstance(step, Call) and any(view.storage is old for view in step.inputs):
+        return False
+    return all(expr.index == ix.position(new.size) for expr in kernel.expressions() if expr.value is old)
+
+
+def _fill_arena(plan: Plan) -> int:
+    """Largest first, each storage takes the lowest stretch that is free for all of its life."""
+    steps = plan.setup + plan.steps
+    lives: dict[Storage, list[int]] = {}
+    for time, step in enumerate(steps):
+        for storage in step.writes() + step.reads():
+            if storage.slot is None:
+                lives.setdefault(storage, [time, time])[1] = time
+    for life in lives.values():
+        if life[0] < len(plan.setup) <= life[1]:
+            life[1] = len(steps)  # prepared once, and read by every run
+    # Placed storages are listed by periods of time, so that each is compared with its neighbours only.
+    period = max(16, len(steps) // 64)
+    placed: dict[int, list[tuple[int, int, int, int]]] = defaultdict(list)
+    total = 0
+    for storage, (birth, death) in sorted(lives.items(), key=lambda item: -item[0].nbytes):
+        size, offset = -(-storage.nbytes // ALIGNMENT) * ALIGNMENT, 0
+        periods = range(birth // period, death // period + 1)
+        neighbours = (
+            placed[periods[0]] if len(periods) == 1 else sorted({x for p in periods for x in placed[p]})
+        )
+        for start, end, born, dies in neighbours:
+            if born <= death and birth <= dies:
+                if offset + size <= start:
+                    break
+                offset = max(offset, end)
+        storage.offset, total = offset, max(total, offset + size)
+        for p in periods:
+            bisect.insort(placed[p], (offset, offset + size, birth, death))
+    return total

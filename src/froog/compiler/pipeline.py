@@ -1,0 +1,18 @@
+"""The passes, in order."""
+
+from froog.backends.base import Backend
+from froog.compiler.fuse import fuse
+from froog.compiler.graph import Graph
+from froog.compiler.layout import layout
+from froog.compiler.memory import plan_memory
+from froog.compiler.plan import Plan
+from froog.compiler.simplify import simplify, transpose_products
+
+
+def compile_graph(graph: Graph, backend: Backend) -> Plan:
+    graph = transpose_products(graph.pruned())
+    graph = simplify(graph, backend)
+    graph = layout(graph, backend)
+    plan = plan_memory(fuse(graph, backend), graph.updates)
+    plan.eager = graph.eager
+    return plan

@@ -1,0 +1,187 @@
+"""What the compiler hands to a back end: buffers, and a list of steps that fill them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from froog.compiler.index import Atom, Index, digit
+from froog.dispatch import Shape
+from froog.dtypes import DType
+
+
+@dataclass(eq=False)
+class Storage:
+    """Memory for one tensor: the caller's buffer number `slot`, or else the arena from byte `offset`."""
+
+    size: int  # in elements
+    dtype: DType
+    slot: int | None = None
+    offset: int = 0
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+
+@dataclass
+class View:
+    storage: Storage
+    shape: Shape
+    strides: Shape  # in elements, like `offset`
+    offset: int = 0
+
+
+@dataclass(eq=False, repr=False, slots=True)
+class Expr:
+    """One number, computed at each position of a kernel. Equal expressions are the same object.
+
+    constant: `value`, a 0-d array          load: `value` (a Storage) at `index`
+    index: the number `index`               inside: whether 0 <= `index` < `value`
+    result: the cell that a Call has just computed (in its epilogue)
+    reduce: args[0] combined over the kernel's reduced digits by `value`: "sum", "max" or "min"
+    scan: the running sum of args[0] along the kernel's reduced digit
+    check_index: args[0] brought into range; `value` is (size, what). A bad one is reported, and gives 0
+    Any other `op` is arithmetic on `args`: see `render.Dialect`.
+    """
+
+    op: str
+    dtype: DType
+    args: tuple[Expr, ...] = ()
+    value: Any = None
+    index: Index | None = None
+    serial: int = 0  # larger than that of every expression that it needs
+    needs: tuple[Expr, ...] = ()  # `args`, and the values inside `index`
+    stage: int = 0  # how many reductions must finish, one after another, before it is known
+
+
+@dataclass
+class Store:
+    storage: Storage
+    index: Index
+    value: Expr
+    per_row: bool = False  # once for each result of the kernel's reductions, not at every position
+    add: bool = False  # add to the cell instead of replacing it; only in a "scatter" kernel
+
+
+@dataclass(eq=False)
+class Kernel:
+    """Generated code that performs `stores` at every position in range(size).
+
+    Positions that differ only in the `reduced` digits form a row. By `kind`:
+    map: all positions are independent, and nothing is reduced.
+    reduce: the stores hold "reduce" expressions. If `stages` is over 1, rows are contiguous runs of
+        positions. Otherwise a back end may split a row among workers and combine their parts.
+    scan, scatter: rows are independent, but each must be walked in order (or add atomically).
+    """
+
+    size: int
+    kind: str = "map"
+    reduced: tuple[Atom, ...] = ()
+    stores: list[Store] = field(default_factory=list)
+    line: str = ""
+
+    @property
+    def row_length(self) -> int:
+        return math.prod(atom.size for atom in self.reduced)
+
+    @property
+    def stages(self) -> int:
+        """How many times each row must be walked."""
+        return max(store.value.stage + (not store.per_row) for store in self.stores)
+
+    def expressions(self) -> list[Expr]:
+        """Every expression, each after those that it needs."""
+        roots = [store.value for store in self.stores]
+        return reachable(roots + [value for store in self.stores for value in values_in(store.index)])
+
+    def reads(self) -> list[Storage]:
+        return list(dict.fromkeys(expr.value for expr in self.expressions() if expr.op == "load"))
+
+    def writes(self) -> list[Storage]:
+        return list(dict.fromkeys(store.storage for store in self.stores))
+
+    def loops(self) -> list[Atom]:
+        """The digits of the position, outermost first: the fewest nested loops that suit the addresses."""
+        indices = [store.index for store in self.stores]
+        indices += [expr.index for expr in self.expressions() if expr.index is not None]
+        wanted = [*self.reduced, *sorted(atom for index in indices for atom in digits_in(index))]
+        cuts = {1, self.size}
+        for atom in wanted:
+            for cut in (atom.stride, atom.stride * atom.size):
+                if all(cut % other == 0 or other % cut == 0 for other in cuts):
+                    cuts.add(cut)
+        ordered = sorted(cuts, reverse=True)
+        return [digit(low, high // low) for high, low in zip(ordered, ordered[1:])] or [digit(1, 1)]
+
+    def is_reduced(self, loop: Atom) -> bool:
+        return any(atom.stride <= loop.stride < atom.stride * atom.size for atom in self.reduced)
+
+
+@dataclass(eq=False)
+class Call:
+    """One of the back end's own kernels. "host" is `params["function"]`, on NumPy arrays.
+
+    With an `epilogue`, the call's result may never reach memory: it is the expression "result" of a map
+    kernel, whose positions run over the result in the order that `outputs[0].strides` gives. Only the
+    epilogue writes then, and `outputs[0].storage` exists only if the epilogue has a store to it.
+    """
+
+    op: str
+    params: dict[str, Any]
+    inputs: list[View]
+    outputs: list[View]
+    epilogue: Kernel | None = None
+    line: str = ""
+
+    def reads(self) -> list[Storage]:
+        return [view.storage for view in self.inputs] + (self.epilogue.reads() if self.epilogue else [])
+
+    def writes(self) -> list[Storage]:
+        return self.epilogue.writes() if self.epilogue else [view.storage for view in self.outputs]
+
+
+Step = Kernel | Call
+
+
+@dataclass
+class Plan:
+    """Slots number the caller's buffers: the inputs, then the outputs that do not overwrite an input.
+
+    An output that does has the input's slot, so two storages of one kernel may be the same memory; each
+    position then reads its cell before it writes it.
+    """
+
+    inputs: list[View]
+    outputs: list[View]
+    setup: list[Step]  # depends on frozen inputs only; what it leaves in the arena stays there
+    steps: list[Step]
+    arena_bytes: int = 0
+    eager: bool = False
+
+
+def reachable(roots: Iterable[Expr]) -> list[Expr]:
+    found, stack = set(), list(roots)
+    while stack:
+        if (expr := stack.pop()) not in found:
+            found.add(expr)
+            stack.extend(expr.needs)
+    return sorted(found, key=lambda expr: expr.serial)
+
+
+def values_in(index: Index) -> list[Expr]:
+    found = []
+    for atom, _ in index.terms:
+        if atom.kind != "digit":
+            found += [atom.of] if atom.kind == "value" else values_in(atom.of)
+    return found
+
+
+def digits_in(index: Index) -> list[Atom]:
+    found = []
+    for atom, _ in index.terms:
+        if atom.kind != "value":
+            found += [atom] if atom.kind == "digit" else digits_in(atom.of)
+    return found
