@@ -14,7 +14,11 @@ from typing import Any, BinaryIO
 
 from froog.formats.arrays import MAX_DEPTH
 
-_LITERALS = {"INT", "BININT", "BININT1", "BININT2", "LONG", "LONG1", "LONG4", "FLOAT", "BINFLOAT", "UNICODE", "BINUNICODE", "SHORT_BINUNICODE", "BINUNICODE8", "BINSTRING", "SHORT_BINSTRING", "BINBYTES", "SHORT_BINBYTES", "BINBYTES8"}
+_LITERALS = {
+    *("INT", "BININT", "BININT1", "BININT2", "LONG", "LONG1", "LONG4", "FLOAT", "BINFLOAT"),
+    *("UNICODE", "BINUNICODE", "SHORT_BINUNICODE", "BINUNICODE8", "BINSTRING", "SHORT_BINSTRING"),
+    *("BINBYTES", "SHORT_BINBYTES", "BINBYTES8"),
+}
 _EMPTY: dict[str, Callable[[], Any]] = {
     "NONE": lambda: None,
     "NEWTRUE": lambda: True,
@@ -95,8 +99,8 @@ def unpickle(file: BinaryIO, size: int, names: dict[str, Any], persistent: Calla
         full = f"{'builtins' if module == '__builtin__' else str.__str__(module)}.{str.__str__(name)}"
         if full not in names:
             raise ValueError(
-                f"it names {full[:200]}, and froog reads only tensors and plain containers. Nothing of it was "
-                f"run. If you trust the file, load it in PyTorch and save just the state_dict()"
+                f"it names {full[:200]}, and froog reads only tensors and plain containers. Nothing of it "
+                f"was run. If you trust the file, load it in PyTorch and save just the state_dict()"
             )
         return names[full]
 
