@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,8 @@ def _rank(name: str, operand: Any) -> tuple[int, DType]:
         return 0, _NUMBER_TYPES[type(operand)]
     if hasattr(operand, "_as_tensor"):
         return 0, dtypes.float32
+    if isinstance(operand, (list, tuple)) and any(isinstance(part, tensors.Tensor) for part in operand):
+        raise TypeError(f"{name}: a list of tensors would lose its gradients; join it with froog.stack")
     dtype = np.asarray(operand).dtype
     if dtype.kind not in "biuf" and dtype.name != "bfloat16":
         raise TypeError(f"{name}: expected a tensor, a number or an array, not {type(operand).__name__}")
@@ -40,12 +43,15 @@ def result_type(name: str, *operands: Any) -> DType:
     return result
 
 
-def promoted(name: str, *operands: Any, floating: bool = False) -> list[tensors.Tensor]:
+def promoted(name: str, *operands: Any, floating: bool = False, device: str = "cpu") -> list[tensors.Tensor]:
     """Tensors, numbers and arrays as tensors of one dtype; with `floating`, of a float one."""
     dtype = result_type(name, *operands)
     if floating and not dtypes.is_float(dtype):
         dtype = dtypes.float32
-    device = next((x.device for x in operands if isinstance(x, tensors.Tensor)), "cpu")
+    if not any(isinstance(x, tensors.Tensor) for x in operands):  # no tensor to take a float type from
+        arrays = [x.dtype for x in operands if isinstance(x, np.ndarray) and dtypes.is_float(x.dtype)]
+        dtype = functools.reduce(dtypes.promote, map(dtypes.as_dtype, arrays)) if arrays else dtype
+    device = next((x.device for x in operands if isinstance(x, tensors.Tensor)), device)
 
     def convert(operand: Any) -> tensors.Tensor:
         if isinstance(operand, tensors.Tensor):
@@ -53,16 +59,20 @@ def promoted(name: str, *operands: Any, floating: bool = False) -> list[tensors.
         try:
             return tensors.constant(operand, dtype, device)
         except OverflowError:
-            raise OverflowError(f"{name}: {operand} does not fit {dtype}; widen the tensor with astype") from None
+            raise OverflowError(
+                f"{name}: {operand} does not fit {dtype}; widen the tensor with astype"
+            ) from None
 
     return [convert(operand) for operand in operands]
 
 
 def pair(name: str, a: Any, b: Any, floating: bool = False) -> list[tensors.Tensor]:
     """`promoted` for two operands, with a short cut for the usual cases."""
-    if isinstance(a, tensors.Tensor) and dtypes.is_float(dtype := a._buffer.dtype):
+    if isinstance(a, tensors.Tensor) and (dtype := a._buffer.dtype).kind not in "biu":
         if type(b) is float or type(b) is int:
             return [a, tensors.constant(b, dtype, a._buffer.device)]
         if isinstance(b, tensors.Tensor) and b._buffer.dtype == dtype:
             return [a, b]
+    elif type(a) in (float, int) and isinstance(b, tensors.Tensor) and dtypes.is_float(b.dtype):
+        return [tensors.constant(a, b.dtype, b.device), b]
     return promoted(name, a, b, floating=floating)

@@ -1,75 +1,257 @@
-"""Functions that work cell by cell, with broadcasting."""
+"""Arithmetic and rounding, cell by cell. Operands are tensors, numbers or arrays, and they broadcast."""
 
-from typing import Any
+from __future__ import annotations
 
+import operator
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from froog import dtypes
 from froog import primitives as P
+from froog.functions.arguments import cast, floating, tensor
 from froog.promotion import pair
-from froog.tensor import Tensor
+
+if TYPE_CHECKING:
+    from froog.tensor import Tensor
+
+
+def _signed(name: str, x: Tensor) -> Tensor:
+    if x.dtype.kind == "b":
+        raise TypeError(f"{name}: booleans have no sign; use ~ or ^, or convert them with astype")
+    return x
+
+
+def _numbers(name: str, a: Any, b: Any) -> list[Tensor]:
+    """Like `pair`, for operations that count booleans as 0 and 1."""
+    a, b = pair(name, a, b)
+    return [a, b] if a.dtype.kind != "b" else [cast(a, dtypes.int64), cast(b, dtypes.int64)]
+
+
+_SIMPLE_POWERS: dict[float, Callable[[Tensor], Tensor]] = {
+    2: lambda x: P.multiply(x, x),
+    3: lambda x: P.multiply(P.multiply(x, x), x),
+    0.5: lambda x: P.sqrt(x),
+    -0.5: lambda x: 1 / P.sqrt(x),
+    -1: lambda x: 1 / x,
+}
 
 
 def add(a: Any, b: Any, /) -> Tensor:
+    """`a + b`, in the shape that `a` and `b` broadcast to.
+
+    >>> froog.add([1, 2], 10).tolist()
+    [11, 12]
+    """
     return P.add(*pair("add", a, b))
 
 
 def subtract(a: Any, b: Any, /) -> Tensor:
-    return P.subtract(*pair("subtract", a, b))
+    """`a - b`, in the shape that `a` and `b` broadcast to.
+
+    >>> froog.subtract([1, 2], 10).tolist()
+    [-9, -8]
+    """
+    a, b = pair("subtract", a, b)
+    return P.subtract(_signed("subtract", a), b)
 
 
 def multiply(a: Any, b: Any, /) -> Tensor:
+    """`a * b`, in the shape that `a` and `b` broadcast to.
+
+    >>> froog.multiply([1, 2], 10).tolist()
+    [10, 20]
+    """
     return P.multiply(*pair("multiply", a, b))
 
 
 def divide(a: Any, b: Any, /) -> Tensor:
+    """`a / b` as floats, in the shape that `a` and `b` broadcast to.
+
+    >>> froog.divide([1, 2], 4).tolist()
+    [0.25, 0.5]
+    """
     return P.divide(*pair("divide", a, b, floating=True))
 
 
 def floor_divide(a: Any, b: Any, /) -> Tensor:
-    return P.floor_divide(*pair("floor_divide", a, b))
+    """`a // b`, rounded down, in the shape that `a` and `b` broadcast to.
+
+    >>> froog.floor_divide([-9, 9], 4).tolist()
+    [-3, 2]
+    """
+    return P.floor_divide(*_numbers("floor_divide", a, b))
 
 
 def remainder(a: Any, b: Any, /) -> Tensor:
-    return P.remainder(*pair("remainder", a, b))
+    """`a % b`, with the sign of `b`, in the shape that `a` and `b` broadcast to.
 
-
-def bitwise_and(a: Any, b: Any, /) -> Tensor:
-    return P.bitwise_and(*pair("bitwise_and", a, b))
-
-
-def bitwise_or(a: Any, b: Any, /) -> Tensor:
-    return P.bitwise_or(*pair("bitwise_or", a, b))
-
-
-def bitwise_xor(a: Any, b: Any, /) -> Tensor:
-    return P.bitwise_xor(*pair("bitwise_xor", a, b))
-
-
-def less(a: Any, b: Any, /) -> Tensor:
-    return P.less(*pair("less", a, b))
-
-
-def less_equal(a: Any, b: Any, /) -> Tensor:
-    return P.less_equal(*pair("less_equal", a, b))
-
-
-def equal(a: Any, b: Any, /) -> Tensor:
-    return P.equal(*pair("equal", a, b))
+    >>> froog.remainder([-9, 9], 4).tolist()
+    [3, 1]
+    """
+    return P.remainder(*_numbers("remainder", a, b))
 
 
 def pow(a: Any, b: Any, /) -> Tensor:
-    return P.power(*pair("pow", a, b))
+    """`a ** b`, in the shape that `a` and `b` broadcast to.
+
+    >>> froog.pow([2, 3], 2).tolist()
+    [4, 9]
+    """
+    base, exponent = _numbers("pow", a, b)
+    if type(b) in (int, float) and b in _SIMPLE_POWERS and dtypes.is_float(base.dtype):
+        return _SIMPLE_POWERS[b](base)
+    return P.power(base, exponent)
 
 
-def greater(a: Any, b: Any, /) -> Tensor:
-    return less(b, a)
+def maximum(a: Any, b: Any, /) -> Tensor:
+    """The larger value, or NaN if either is, in the shape that `a` and `b` broadcast to.
+
+    >>> froog.maximum([1, 5], 3).tolist()
+    [3, 5]
+    """
+    return P.maximum(*pair("maximum", a, b))
 
 
-def greater_equal(a: Any, b: Any, /) -> Tensor:
-    return less_equal(b, a)
+def minimum(a: Any, b: Any, /) -> Tensor:
+    """The smaller value, or NaN if either is, in the shape that `a` and `b` broadcast to.
+
+    >>> froog.minimum([1, 5], 3).tolist()
+    [1, 3]
+    """
+    return P.minimum(*pair("minimum", a, b))
 
 
-def not_equal(a: Any, b: Any, /) -> Tensor:
-    return bitwise_xor(equal(a, b), True)
+def negative(x: Any, /) -> Tensor:
+    """`-x`, in the shape of `x`.
+
+    >>> froog.negative([1, -2]).tolist()
+    [-1, 2]
+    """
+    return P.negative(_signed("negative", tensor("negative", x)))
 
 
-def negative(x: Tensor, /) -> Tensor:
-    return P.negative(x)
+def positive(x: Any, /) -> Tensor:
+    """`+x`, in the shape of `x`.
+
+    >>> froog.positive([1, -2]).tolist()
+    [1, -2]
+    """
+    return tensor("positive", x)._alias()
+
+
+def abs(x: Any, /) -> Tensor:
+    """The absolute values, in the shape of `x`.
+
+    >>> froog.abs([1, -2]).tolist()
+    [1, 2]
+    """
+    x = tensor("abs", x)
+    return x._alias() if x.dtype.kind in "bu" else P.absolute(x)
+
+
+def square(x: Any, /) -> Tensor:
+    """`x * x`, in the shape of `x`.
+
+    >>> froog.square([1, -2]).tolist()
+    [1, 4]
+    """
+    x = tensor("square", x)
+    return P.multiply(x, x)
+
+
+def reciprocal(x: Any, /) -> Tensor:
+    """`1 / x`, in the shape of `x`.
+
+    >>> froog.reciprocal([2, 4]).tolist()
+    [0.5, 0.25]
+    """
+    return 1 / floating("reciprocal", x)
+
+
+def sign(x: Any, /) -> Tensor:
+    """-1, 0 or 1 (NaN stays NaN), in the shape of `x`.
+
+    >>> froog.sign([-3, 0, 2]).tolist()
+    [-1, 0, 1]
+    """
+    x = tensor("sign", x)
+    rest = floor(x) if x.dtype.kind in "bu" else P.where(x < 0, x._scalar(-1), floor(x))
+    return P.where(x > 0, x._scalar(1), rest)
+
+
+def floor(x: Any, /) -> Tensor:
+    """The values rounded down, in the shape of `x`.
+
+    >>> froog.floor([-1.5, 1.5]).tolist()
+    [-2.0, 1.0]
+    """
+    x = tensor("floor", x)
+    return P.floor(x) if dtypes.is_float(x.dtype) else x._alias()
+
+
+def ceil(x: Any, /) -> Tensor:
+    """The values rounded up, in the shape of `x`.
+
+    >>> froog.ceil([-1.5, 1.5]).tolist()
+    [-1.0, 2.0]
+    """
+    x = tensor("ceil", x)
+    return -P.floor(-x) if dtypes.is_float(x.dtype) else x._alias()
+
+
+def trunc(x: Any, /) -> Tensor:
+    """The values rounded toward zero, in the shape of `x`.
+
+    >>> froog.trunc([-1.5, 1.5]).tolist()
+    [-1.0, 1.0]
+    """
+    x = tensor("trunc", x)
+    return P.where(x < 0, ceil(x), floor(x))
+
+
+def round(x: Any, /) -> Tensor:
+    """The nearest whole numbers, with halves going to the even one, in the shape of `x`.
+
+    >>> froog.round([0.5, 1.5, 2.6]).tolist()
+    [0.0, 2.0, 3.0]
+    """
+    x = tensor("round", x)
+    if not dtypes.is_float(x.dtype):
+        return x._alias()
+    size = P.where(x < 0, -x, x)
+    low = P.floor(size)
+    excess, odd = size - low, P.floor(low * 0.5) * 2 != low
+    nearest = P.where((excess > 0.5) | (excess == 0.5) & odd, low + 1, low)
+    return P.where(x < 0, -nearest, nearest)
+
+
+def clip(x: Any, /, min: Any = None, max: Any = None) -> Tensor:
+    """`x` held between bounds, which broadcast with it. A value on a bound keeps its gradient.
+
+    >>> froog.clip([1, 5, 9], 2, 6).tolist()
+    [2, 5, 6]
+    """
+    x = tensor("clip", x)._alias()
+    for bound, beyond in (min, operator.lt), (max, operator.gt):
+        if bound is not None:
+            x, bound = pair("clip", x, bound)
+            x = P.where(beyond(x, bound) | (bound != bound), bound, x)
+    return x
+
+
+def real(x: Any, /) -> Tensor:
+    """The real part: `x` itself, as there are no complex types, in the shape of `x`.
+
+    >>> froog.real([1.5]).tolist()
+    [1.5]
+    """
+    return tensor("real", x)._alias()
+
+
+def conj(x: Any, /) -> Tensor:
+    """The conjugate: `x` itself, as there are no complex types, in the shape of `x`.
+
+    >>> froog.conj([1.5]).tolist()
+    [1.5]
+    """
+    return tensor("conj", x)._alias()
