@@ -1,0 +1,103 @@
+"""Argument handling that the layers share."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from froog import dtypes
+from froog import primitives as P
+from froog.dispatch import Shape, context
+from froog.promotion import promoted
+from froog.tensor import Tensor, constant
+
+Size = int | Sequence[int]
+
+
+def sizes(name: str, what: str, value: Any, count: int, least: int = 1) -> Shape:
+    """One integer for each of `count` axes."""
+    values = tuple(value) if isinstance(value, (tuple, list)) else (value,)
+    values = values * count if len(values) == 1 else values
+    if len(values) != count or not all(isinstance(v, numbers.Integral) and int(v) >= least for v in values):
+        raise ValueError(
+            f"{name}: {what} must be an integer of at least {least}, or {count} of them: {value!r}"
+        )
+    return tuple(int(v) for v in values)
+
+
+def one_of(name: str, what: str, value: Any, *choices: Any) -> None:
+    if value not in choices:
+        raise ValueError(f"{name}: {what} must be one of {', '.join(map(repr, choices))}, not {value!r}")
+
+
+def probability(name: str, what: str, value: float) -> float:
+    if not 0 <= value <= 1:
+        raise ValueError(f"{name}: {what} must be between 0 and 1, not {value}")
+    return value
+
+
+def floats(name: str, *operands: Any) -> list[Any]:
+    """Tensors and arrays as float tensors of one dtype. None stays None."""
+    first = operands[0]
+    alike = all(x is None or isinstance(x, Tensor) and x.dtype == first.dtype for x in operands)
+    if alike and first is not None and dtypes.is_float(first.dtype):
+        return list(operands)
+    converted = iter(promoted(name, first, *(x for x in operands[1:] if x is not None), floating=True))
+    return [None if x is None else next(converted) for x in operands]
+
+
+def lowered(name: str, *operands: Any) -> list[Any]:
+    """`floats`, with float32 operands in the type that `autocast` asks for."""
+    low = context.autocast
+    if low is None:
+        return floats(name, *operands)
+    if not all(x is None or isinstance(x, Tensor) and dtypes.is_float(x.dtype) for x in operands):
+        operands = tuple(floats(name, *operands))
+    return floats(name, *(x.astype(low) if x is not None and x.dtype.itemsize <= 4 else x for x in operands))
+
+
+def wide(x: Tensor) -> Tensor:
+    """16-bit floats as float32."""
+    return x.astype(dtypes.float32) if x.dtype.itemsize < 4 else x
+
+
+def narrowed(result: Tensor, dtype: dtypes.DType) -> Tensor:
+    """A result computed in float32, back in its input's type unless `autocast` is on."""
+    return result if result.dtype == dtype or context.autocast is not None else result.astype(dtype)
+
+
+def tensor_like(value: Any, like: Tensor) -> Tensor:
+    """An array or a list as a constant on the device of `like`, keeping its dtype."""
+    if isinstance(value, Tensor):
+        return value
+    array = np.asarray(value)
+    return constant(array, dtypes.as_dtype(array.dtype), like.device)
+
+
+def axis_of(name: str, axis: int, x: Tensor) -> int:
+    if not -x.ndim <= axis < x.ndim:
+        raise ValueError(f"{name}: a tensor of shape {x.shape} has no axis {axis}")
+    return axis % x.ndim
+
+
+def view(x: Tensor, *shape: int) -> Tensor:
+    return x if x.shape == shape else P.reshape(x, shape=shape)
+
+
+def chunks(x: Tensor, count: int, axis: int) -> list[Tensor]:
+    size = x.shape[axis] // count
+    return [P.slice_axis(x, axis, i * size, size) for i in range(count)]
+
+
+def expect_shape(name: str, what: str, x: Tensor | None, shape: Shape) -> None:
+    if x is not None and x.shape != shape:
+        raise ValueError(f"{name}: {what} must have shape {shape}, not {x.shape}")
+
+
+def expect_spatial(name: str, x: Tensor, rank: int) -> None:
+    if x.ndim not in (rank + 1, rank + 2):
+        axes = "L" if rank == 1 else "H, W"
+        raise ValueError(f"{name}: the input must be (N, C, {axes}) or (C, {axes}), not {x.shape}")

@@ -1,0 +1,323 @@
+"""Convolutions. One-dimensional ones run as images of height 1."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from froog import primitives as P
+from froog import shapes
+from froog.dispatch import Shape
+from froog.nn import init
+from froog.nn._checks import Size, expect_shape, expect_spatial, floats, lowered, one_of, sizes, view
+from froog.nn.module import Module
+from froog.tensor import Tensor
+
+Padding = Size | str
+
+
+def _pads(name: str, padding: Padding, extent: Shape, kernel: Shape, stride: Shape, dilation: Shape) -> Any:
+    """(before, after) for each axis. With "same", an odd cell goes at the end."""
+    if not isinstance(padding, str):
+        return tuple((pad, pad) for pad in sizes(name, "padding", padding, len(extent), 0))
+    one_of(name, "padding", padding, "same", "valid")
+    totals = [
+        max((-(-size // step) - 1) * step + (taps - 1) * gap + 1 - size, 0) if padding == "same" else 0
+        for size, taps, step, gap in zip(extent, kernel, stride, dilation)
+    ]
+    return tuple((total // 2, total - total // 2) for total in totals)
+
+
+def _as_images(x: Tensor, rank: int) -> Tensor:
+    return view(x, *(1,) * (rank + 2 - x.ndim), *x.shape[:-rank], *(1,) * (2 - rank), *x.shape[-rank:])
+
+
+def _geometry(stride: Shape, pads: Any, dilation: Shape, groups: int) -> dict[str, Any]:
+    if len(stride) == 1:
+        stride, pads, dilation = (1, *stride), ((0, 0), *pads), (1, *dilation)
+    return {"stride": stride, "padding": pads, "dilation": dilation, "groups": groups}
+
+
+def _operands(name: str, rank: int, x: Any, weight: Any, bias: Any, groups: int) -> list[Any]:
+    x, weight, bias = lowered(name, x, weight, bias)
+    expect_spatial(name, x, rank)
+    sizes(name, "groups", groups, 1)
+    if weight.ndim != rank + 2:
+        raise ValueError(f"{name}: the weight must have {rank + 2} axes, not shape {weight.shape}")
+    return [x, weight, bias]
+
+
+def _finished(name: str, y: Tensor, bias: Tensor | None, x: Tensor, rank: int) -> Tensor:
+    expect_shape(name, "the bias", bias, y.shape[1:2])
+    y = y if bias is None else y + view(bias, bias.size, 1, 1)
+    return view(y, *x.shape[: -rank - 1], y.shape[1], *y.shape[-rank:])
+
+
+def _conv(
+    rank: int, x: Any, weight: Any, bias: Any, stride: Size, padding: Padding, dilation: Size, groups: int
+) -> Tensor:
+    name = f"conv{rank}d"
+    x, weight, bias = _operands(name, rank, x, weight, bias, groups)
+    stride, dilation = sizes(name, "stride", stride, rank), sizes(name, "dilation", dilation, rank)
+    pads = _pads(name, padding, x.shape[-rank:], weight.shape[2:], stride, dilation)
+    images, filters = _as_images(x, rank), _as_images(weight, rank)
+    return _finished(
+        name, P.conv(images, filters, **_geometry(stride, pads, dilation, groups)), bias, x, rank
+    )
+
+
+def _conv_transpose(
+    rank: int,
+    x: Any,
+    weight: Any,
+    bias: Any,
+    stride: Size,
+    padding: Size,
+    extra: Size,
+    groups: int,
+    dilation: Size,
+) -> Tensor:
+    name = f"conv_transpose{rank}d"
+    x, weight, bias = _operands(name, rank, x, weight, bias, groups)
+    stride, dilation = sizes(name, "stride", stride, rank), sizes(name, "dilation", dilation, rank)
+    padding, extra = sizes(name, "padding", padding, rank, 0), sizes(name, "output_padding", extra, rank, 0)
+    if x.shape[-rank - 1] != weight.shape[0] or weight.shape[0] % groups:
+        raise ValueError(
+            f"{name}: input {x.shape} does not fit weight {weight.shape}, (in, out / groups, ...)"
+        )
+    if any(more >= max(step, gap) for more, step, gap in zip(extra, stride, dilation)):
+        raise ValueError(f"{name}: output_padding {extra} must be smaller than the stride or the dilation")
+    extent = tuple(
+        (size - 1) * step - 2 * pad + (taps - 1) * gap + 1 + more
+        for size, taps, step, pad, gap, more in zip(
+            x.shape[-rank:], weight.shape[2:], stride, padding, dilation, extra
+        )
+    )
+    if min(extent) < 1:
+        raise ValueError(f"{name}: padding {padding} leaves no output for an input of {x.shape}")
+    images, filters = _as_images(x, rank), _as_images(weight, rank)
+    geometry = _geometry(stride, tuple((pad, pad) for pad in padding), dilation, groups)
+    shape = (images.shape[0], weight.shape[1] * groups, *(1,) * (2 - rank), *extent)
+    # Output padding of a stride or more adds windows, which the input must fill with zeros.
+    needed, _ = shapes.conv(name, images._filled(0, shape), filters, **geometry)
+    if needed != images.shape:
+        images = P.pad(images, starts=(0,) * 4, steps=(1,) * 4, shape=needed, value=0)
+    return _finished(name, P.conv_input(images, filters, shape=shape, **geometry), bias, x, rank)
+
+
+def conv1d(
+    x: Any,
+    weight: Any,
+    bias: Any = None,
+    stride: Size = 1,
+    padding: Padding = 0,
+    dilation: Size = 1,
+    groups: int = 1,
+) -> Tensor:
+    """(N, C, L) by (K, C / groups, R) gives (N, K, L'). `padding` may be "same" or "valid".
+
+    >>> F.conv1d(froog.Tensor([[1, 2, 3, 4]]), froog.ones((1, 1, 3)), stride=2, padding="same").tolist()
+    [[6.0, 7.0]]
+    """
+    return _conv(1, x, weight, bias, stride, padding, dilation, groups)
+
+
+def conv2d(
+    x: Any,
+    weight: Any,
+    bias: Any = None,
+    stride: Size = 1,
+    padding: Padding = 0,
+    dilation: Size = 1,
+    groups: int = 1,
+) -> Tensor:
+    """(N, C, H, W) by (K, C / groups, R, S) gives (N, K, H', W'). `padding` may be "same" or "valid".
+
+    >>> F.conv2d(froog.ones((1, 3, 8, 8)), froog.ones((4, 3, 3, 3))).shape
+    (1, 4, 6, 6)
+    """
+    return _conv(2, x, weight, bias, stride, padding, dilation, groups)
+
+
+def conv_transpose1d(
+    x: Any,
+    weight: Any,
+    bias: Any = None,
+    stride: Size = 1,
+    padding: Size = 0,
+    output_padding: Size = 0,
+    groups: int = 1,
+    dilation: Size = 1,
+) -> Tensor:
+    """(N, C, L) by (C, K / groups, R) gives (N, K, L'): the adjoint of `conv1d`.
+
+    >>> F.conv_transpose1d(froog.ones((1, 3, 4)), froog.ones((3, 2, 2)), stride=2).shape
+    (1, 2, 8)
+    """
+    return _conv_transpose(1, x, weight, bias, stride, padding, output_padding, groups, dilation)
+
+
+def conv_transpose2d(
+    x: Any,
+    weight: Any,
+    bias: Any = None,
+    stride: Size = 1,
+    padding: Size = 0,
+    output_padding: Size = 0,
+    groups: int = 1,
+    dilation: Size = 1,
+) -> Tensor:
+    """(N, C, H, W) by (C, K / groups, R, S) gives (N, K, H', W'): the adjoint of `conv2d`.
+
+    >>> F.conv_transpose2d(froog.ones((1, 3, 4, 4)), froog.ones((3, 2, 2, 2)), stride=2).shape
+    (1, 2, 8, 8)
+    """
+    return _conv_transpose(2, x, weight, bias, stride, padding, output_padding, groups, dilation)
+
+
+def _padded(name: str, x: Tensor, pads: Any, mode: str) -> Tensor:
+    """The last axes grown by (before, after) cells that mirror, repeat or wrap around the edges."""
+    for axis, (before, after) in enumerate(pads, x.ndim - len(pads)):
+        size = x.shape[axis]
+        if mode != "replicate" and max(before, after) > size - (mode == "reflect"):
+            raise ValueError(f"{name}: {mode} padding of {(before, after)} is too wide for shape {x.shape}")
+        first, last, step = {
+            "reflect": (before, size - 2, -1), "circular": (size - before, 0, 1), "replicate": (0, size - 1, 0),
+        }[mode]  # fmt: skip
+        head, tail = _edge(x, axis, first, before, step), _edge(x, axis, last, after, step)
+        x = P.concat(*head, x, *tail, axis=axis) if head or tail else x
+    return x
+
+
+def _edge(x: Tensor, axis: int, start: int, count: int, step: int) -> list[Tensor]:
+    if not count:
+        return []
+    cells = P.slice_axis(x, axis, start, count if step else 1, step or 1)
+    return [P.broadcast(cells, shape=(*x.shape[:axis], count, *x.shape[axis + 1 :]))]
+
+
+def pad(x: Any, pad: Any, mode: str = "constant", value: float | None = None) -> Tensor:
+    """Pad the last axes of any shape by (left, right, top, bottom, ...) cells; negative amounts crop.
+
+    `mode` is "constant", "reflect", "replicate" or "circular".
+
+    >>> F.pad(froog.Tensor([1, 2, 3]), (2, 1), "reflect").tolist()
+    [3.0, 2.0, 1.0, 2.0, 3.0, 2.0]
+    """
+    one_of("pad", "mode", mode, "constant", "reflect", "replicate", "circular")
+    x = x if isinstance(x, Tensor) else floats("pad", x)[0]
+    if len(pad) % 2 or len(pad) > 2 * x.ndim:
+        raise ValueError(f"pad: {tuple(pad)} must be pairs of (before, after), for last axes of {x.shape}")
+    pads = [(0, 0)] * (x.ndim - len(pad) // 2) + list(zip(pad[::2], pad[1::2]))[::-1]
+    kept = tuple(size + min(a, 0) + min(b, 0) for size, (a, b) in zip(x.shape, pads))
+    if min(kept, default=0) < 0:
+        raise ValueError(f"pad: {tuple(pad)} crops more than there is in shape {x.shape}")
+    x = P.slice(x, starts=tuple(max(-a, 0) for a, _ in pads), steps=(1,) * x.ndim, shape=kept)
+    pads = [(max(a, 0), max(b, 0)) for a, b in pads]
+    if mode != "constant":
+        return _padded("pad", x, pads, mode)
+    shape = tuple(size + a + b for size, (a, b) in zip(kept, pads))
+    return P.pad(x, starts=tuple(a for a, _ in pads), steps=(1,) * x.ndim, shape=shape, value=value or 0)
+
+
+class _Conv(Module):
+    _rank = 2
+    _transposed = False
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Size,
+        stride: Size = 1,
+        padding: Padding = 0,
+        dilation: Size = 1,
+        groups: int = 1,
+        bias: bool = True,
+        padding_mode: str = "zeros",
+    ) -> None:
+        name, rank = type(self).__name__, self._rank
+        if groups < 1 or in_channels % groups or out_channels % groups:
+            raise ValueError(
+                f"{name}: groups={groups} must divide both {in_channels} and {out_channels} channels"
+            )
+        one_of(name, "padding_mode", padding_mode, "zeros", "reflect", "replicate", "circular")
+        if isinstance(padding, str):
+            one_of(name, "padding", padding, "same", "valid")
+        self.in_channels, self.out_channels, self.groups = in_channels, out_channels, groups
+        self.kernel_size = sizes(name, "kernel_size", kernel_size, rank)
+        self.stride = sizes(name, "stride", stride, rank)
+        self.padding = padding if isinstance(padding, str) else sizes(name, "padding", padding, rank, 0)
+        self.dilation = sizes(name, "dilation", dilation, rank)
+        self.padding_mode = padding_mode
+        first, second = (in_channels, out_channels) if self._transposed else (out_channels, in_channels)
+        bound = max(second // groups * math.prod(self.kernel_size), 1) ** -0.5
+        self.weight = init._parameter(first, second // groups, *self.kernel_size, bound=bound)
+        self.bias = init._parameter(out_channels, bound=bound) if bias else None
+
+    def forward(self, x: Any) -> Tensor:
+        name, padding = type(self).__name__, self.padding
+        if self.padding_mode != "zeros":
+            (x,) = floats(name, x)
+            pads = _pads(name, padding, x.shape[-self._rank :], self.kernel_size, self.stride, self.dilation)
+            x, padding = _padded(name, x, pads, self.padding_mode), (0,)
+        return _conv(self._rank, x, self.weight, self.bias, self.stride, padding, self.dilation, self.groups)
+
+
+class Conv1d(_Conv):
+    """Maps (N, in_channels, L) to (N, out_channels, L').
+
+    >>> nn.Conv1d(3, 8, 3, padding="same")(froog.ones((2, 3, 10))).shape
+    (2, 8, 10)
+    """
+
+    _rank = 1
+
+
+class Conv2d(_Conv):
+    """Maps (N, in_channels, H, W) to (N, out_channels, H', W'). "same" padding works with any stride.
+
+    >>> nn.Conv2d(3, 8, 3, stride=2, padding="same")(froog.ones((2, 3, 9, 9))).shape
+    (2, 8, 5, 5)
+    """
+
+
+class _ConvTranspose(_Conv):
+    _transposed = True
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Size,
+        stride: Size = 1,
+        padding: Size = 0,
+        output_padding: Size = 0,
+        groups: int = 1,
+        bias: bool = True,
+        dilation: Size = 1,
+    ) -> None:
+        super().__init__(in_channels, out_channels, kernel_size, stride, padding, dilation, groups, bias)
+        self.output_padding = sizes(type(self).__name__, "output_padding", output_padding, self._rank, 0)
+
+    def forward(self, x: Any) -> Tensor:
+        geometry: Any = self.stride, self.padding, self.output_padding, self.groups, self.dilation
+        return _conv_transpose(self._rank, x, self.weight, self.bias, *geometry)
+
+
+class ConvTranspose1d(_ConvTranspose):
+    """Maps (N, in_channels, L) to (N, out_channels, L'), about `stride` times as long.
+
+    >>> nn.ConvTranspose1d(3, 8, 2, stride=2)(froog.ones((2, 3, 5))).shape
+    (2, 8, 10)
+    """
+
+    _rank = 1
+
+
+class ConvTranspose2d(_ConvTranspose):
+    """Maps (N, in_channels, H, W) to (N, out_channels, H', W'), about `stride` times as large.
+
+    >>> nn.ConvTranspose2d(3, 8, 4, stride=2, padding=1)(froog.ones((2, 3, 5, 5))).shape
+    (2, 8, 10, 10)
+    """

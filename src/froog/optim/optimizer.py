@@ -1,0 +1,310 @@
+"""What all optimizers share: parameter groups, state, and the numbers that change from step to step."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from froog import dtypes
+from froog import primitives as P
+from froog.dispatch import Mode, TraceError, Watched, context, using
+from froog.nn._loading import as_tensor
+from froog.tensor import Tensor, constant, produced
+
+_FORMAT = 1
+
+
+def at_run_time(effect: Callable[[], Any]) -> None:
+    """Call `effect` now or, under `jit`, at each call of the program."""
+
+    def make() -> float:
+        effect()
+        return 0.0
+
+    context.mode.produce(make, (), dtypes.float32, "cpu")
+
+
+def has_fresh_gradient(parameter: Tensor) -> bool:
+    """False if there is none, or if it was used and a later `backward` has missed this parameter."""
+    return parameter.grad is not None and parameter._stepped in (None, Tensor._backward_passes[0])
+
+
+class Group(dict[str, Any]):
+    """Parameters with their settings. `jit` reads "lr" at each call, and traces again for the others."""
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        if key == "lr" and type(context.mode) is not Mode:
+            at_run_time(functools.partial(super().__setitem__, key, float(value)))
+        elif key == "lr":
+            super().__setitem__(key, float(value))
+        else:
+            super().__setitem__(key, value)
+            Watched._edits[0] += 1
+
+    def update(self, *args: Any, **kwargs: Any) -> None:
+        for key, value in dict(*args, **kwargs).items():
+            self[key] = value
+
+
+class Optimizer(Watched):
+    """The base of optimizers. A subclass writes `step`, which updates `self.params` of any shape.
+
+    `params` holds tensors, or dicts with "params" and the settings in which they differ from `defaults`.
+
+    >>> class Sign(optim.Optimizer):
+    ...     def step(self):
+    ...         for p in self.params:
+    ...             p -= froog.sign(p.grad)
+    >>> w = froog.Tensor([5.0])
+    >>> (w * w).backward()
+    >>> Sign([w]).step()
+    >>> w.tolist()
+    [4.0]
+    """
+
+    def __init__(self, params: Iterable[Any], defaults: Mapping[str, Any] | None = None) -> None:
+        name = type(self).__name__
+        if isinstance(params, (Tensor, Mapping)) or hasattr(params, "named_parameters"):
+            raise TypeError(f"{name}: expected a list of tensors or of groups, such as model.parameters()")
+        self.defaults = dict(defaults or {})
+        self.params: list[Tensor] = []
+        self.param_groups: list[Group] = []
+        params = list(params)
+        if not params:
+            raise ValueError(f"{name}: got no parameters; was their iterator used up already?")
+        for group in params if isinstance(params[0], Mapping) else [{"params": params}]:
+            self.add_param_group(group)
+
+    def __init_subclass__(cls) -> None:
+        # A step written by hand needs the same bookkeeping as ours.
+        if (written := vars(cls).get("step")) is None or cls.__module__ == __name__:
+            return
+
+        @functools.wraps(written)
+        def step(self: Optimizer, *args: Any, **kwargs: Any) -> Any:
+            context.mode.touch(self, "attributes")
+            result = written(self, *args, **kwargs)
+            for parameter in getattr(self, "params", ()):
+                if has_fresh_gradient(parameter):
+                    parameter._stepped = Tensor._backward_passes[0]
+            return result
+
+        cls.step = step  # type: ignore[method-assign]
+
+    def add_param_group(self, param_group: Mapping[str, Any]) -> None:
+        """Train more parameters: a dict with "params", and any settings of their own."""
+        name, given = type(self).__name__, param_group["params"]
+        members = list({id(p): p for p in ([given] if isinstance(given, Tensor) else given)}.values())
+        known = {id(parameter) for parameter in self.params}
+        for parameter in members:
+            if not isinstance(parameter, Tensor):
+                raise TypeError(f"{name}: can only train tensors, not {type(parameter).__name__}")
+            if id(parameter) in known:
+                raise ValueError(f"{name}: a parameter of shape {parameter.shape} is in two groups")
+        group = Group({**self.defaults, **param_group, "params": members})
+        self._check(group)
+        for parameter in members:
+            parameter._optimized = True
+        self.param_groups.append(group)
+        self.params = self.params + members
+
+    def _check(self, group: Group) -> None:
+        """Raise if the group's settings or parameters are unfit."""
+
+    def step(self) -> Any:
+        """Update the parameters from their gradients."""
+        raise NotImplementedError(f"{type(self).__name__} has no step method; write one")
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        """Forget the gradients. Only needed to drop some on purpose: `backward` replaces them."""
+        context.mode.touch(self, "attributes")
+        for parameter in self.params:
+            parameter.grad = None if set_to_none or parameter.grad is None else parameter._filled(0)
+
+
+class Rule(Optimizer):
+    """An optimizer whose learning rate and step counts are run-time inputs of a jitted step."""
+
+    _unguarded = ("lr", "_steps")
+    _factor_count = 1
+
+    def __init__(self, params: Iterable[Any], defaults: Mapping[str, Any]) -> None:
+        self._steps = np.zeros(0, np.int64)
+        self._state: list[dict[str, Tensor]] = []
+        super().__init__(params, {**defaults, "lr": float(defaults["lr"])})
+
+    # What a rule defines
+
+    def _slots(self, group: Group) -> tuple[str, ...]:
+        """The names of the tensors that are kept for each parameter."""
+        raise NotImplementedError
+
+    def _factors(self, groups: list[Group]) -> Callable[[np.ndarray, np.ndarray], Any]:
+        """A function from the parameters' rates and step counts to rows of numbers, computed in double."""
+        raise NotImplementedError
+
+    def _update(self, group: Group, *tensors: Tensor) -> Any:
+        """The new parameter and state, from the parameter, its gradient, its column of factors and its state."""
+        raise NotImplementedError
+
+    # What all rules share
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "lr":  # not an edit: nothing is traced again for it
+            for group in self.param_groups:
+                group["lr"] = value
+        elif name in vars(self).get("defaults", ()):
+            for group in self.param_groups:
+                group[name] = value
+        else:
+            super().__setattr__(name, value)
+
+    def __getattr__(self, name: str) -> Any:
+        """Settings such as `lr` read from the first group, and are written to all."""
+        if name not in vars(self).get("defaults", ()):
+            raise AttributeError(f"{type(self).__name__} has no attribute {name!r}")
+        if name == "lr" and type(context.mode) is not Mode:
+            raise TraceError(
+                "lr: a jitted function would keep today's rate; read it outside, or use a schedule"
+            )
+        return self.param_groups[0][name]
+
+    def _check(self, group: Group) -> None:
+        for key in self.defaults:
+            if isinstance(group[key], (int, float)) and not group[key] >= 0:
+                raise ValueError(f"{type(self).__name__}: {key} must be at least 0, not {group[key]}")
+
+    def add_param_group(self, param_group: Mapping[str, Any]) -> None:
+        super().add_param_group(param_group)
+        group = self.param_groups[-1]
+        self._steps = np.pad(self._steps, (0, len(group["params"])))
+        for _ in group["params"]:
+            self._state.append({})
+            if self.params[len(self._state) - 1].requires_grad:
+                self._state_of(len(self._state) - 1, group)
+
+    def _state_of(self, index: int, group: Group) -> list[Tensor]:
+        """A parameter's state, made or moved to suit it. That of 16-bit parameters is float32."""
+        parameter, state, slots = self.params[index], self._state[index], self._slots(group)
+        dtype, device = _wide_type(parameter), parameter.device
+        for slot in slots:
+            if slot not in state or state[slot].dtype != dtype or state[slot].device != device:
+                with using(mode=Mode(), recording=False):
+                    old = (
+                        state[slot]
+                        if slot in state
+                        else constant(np.zeros(parameter.shape, dtype), dtype, device)
+                    )
+                    state[slot] = old.astype(dtype).to(device)
+                Watched._edits[0] += 1
+        return [state[slot] for slot in slots]
+
+    def _groups(self) -> list[Group]:
+        """Each parameter's group."""
+        return [group for group in self.param_groups for _ in group["params"]]
+
+    def _advance(self, indices: list[int]) -> Callable[[], Any]:
+        """A function that counts a step of these parameters, and returns their factors."""
+        numbers = np.repeat(range(len(self.param_groups)), [len(g["params"]) for g in self.param_groups])[
+            indices
+        ]
+        factors, chosen = self._factors([self.param_groups[n] for n in numbers]), np.array(indices)
+
+        def advance() -> Any:
+            self._steps[chosen] = steps = self._steps[chosen] + 1
+            return factors(np.array([group["lr"] for group in self.param_groups], float)[numbers], steps)
+
+        return advance
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        """Update each parameter that has a gradient, which stays in place. Returns `closure()`, if given."""
+        loss = None if closure is None else closure()
+        batches: dict[tuple[dtypes.DType, str], list[int]] = {}
+        groups = self._groups()
+        states = {i: self._state_of(i, groups[i]) for i, p in enumerate(self.params) if has_fresh_gradient(p)}
+        context.mode.touch(self, "attributes")
+        for index in states:
+            batches.setdefault((_wide_type(self.params[index]), self.params[index].device), []).append(index)
+        with using(recording=False, autocast=None):
+            for (dtype, device), indices in batches.items():
+                table = produced(self._advance(indices), (self._factor_count, len(indices)), dtype, device)
+                for column, index in enumerate(indices):
+                    parameter, factors = self.params[index], P.slice_axis(table, 1, column, 1)
+                    gradient: Any = parameter.grad
+                    value, gradient = parameter.astype(dtype), gradient.astype(dtype)
+                    value, *state = self._update(groups[index], value, gradient, factors, *states[index])
+                    parameter._set(value.astype(parameter.dtype))
+                    for old, new in zip(states[index], state):
+                        old._set(new)
+                    parameter._stepped = Tensor._backward_passes[0]
+        return loss
+
+    def state_dict(self) -> dict[str, Any]:
+        """The settings, step counts and state as they are now, ready for `froog.save`."""
+        numbers = iter(range(len(self.params)))
+        return {
+            "format": _FORMAT,
+            "state": {
+                str(index): {"step": int(step), **{slot: x.detach() for slot, x in state.items()}}
+                for index, (step, state) in enumerate(zip(self._steps, self._state))
+            },
+            "param_groups": [
+                {**g, "params": [next(numbers) for _ in g["params"]]} for g in self.param_groups
+            ],
+        }
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Continue from `state_dict()`, or from that of PyTorch's twin. A failure changes nothing."""
+        name = f"{type(self).__name__}.load_state_dict"
+        if not {"state", "param_groups"} <= state_dict.keys():
+            raise ValueError(f"{name}: expected an optimizer's state, with 'state' and 'param_groups'")
+        if state_dict.get("format", _FORMAT) != _FORMAT:
+            raise ValueError(f"{name}: format {state_dict['format']} is unknown; upgrade froog")
+        saved = state_dict["param_groups"]
+        theirs, ours = ([len(group["params"]) for group in groups] for groups in (saved, self.param_groups))
+        if theirs != ours:
+            raise ValueError(f"{name}: the state has groups of {theirs} parameters, but there are {ours}")
+        settings = [{k: _frozen(v) for k, v in group.items() if k != "params"} for group in saved]
+        merged = [Group({**group, **new}) for group, new in zip(self.param_groups, settings)]
+        entries = {str(key): entry for key, entry in state_dict["state"].items()}
+        places = [(str(number), group) for old, group in zip(saved, merged) for number in old["params"]]
+        steps, values, problems = [], [], []
+        for index, (number, group) in enumerate(places):
+            entry, parameter = entries.get(number, {}), self.params[index]
+            found = {slot: as_tensor(x) for slot, x in entry.items() if slot != "step" and x is not None}
+            steps.append(int(entry.get("step", bool(found))))
+            if found.keys() != set(self._slots(group)) and (found or steps[-1]):
+                problems.append(
+                    f"parameter {index} has {sorted(found)}, but needs {sorted(self._slots(group))}"
+                )
+            for slot, value in found.items():
+                if value.shape != parameter.shape:
+                    problems.append(
+                        f"{slot} of parameter {index} has shape {value.shape}, not {parameter.shape}"
+                    )
+            values.append({s: x.astype(_wide_type(parameter)).to(parameter.device) for s, x in found.items()})
+        if problems:
+            raise ValueError(
+                f"{name}: the state does not fit, and nothing has changed:\n  " + "\n  ".join(problems)
+            )
+        for group in merged:
+            self._check(group)
+
+        for group, new in zip(self.param_groups, settings):
+            group.update(new)
+        self._steps[:] = steps
+        for state, found in zip(self._state, values):
+            for slot, tensor in state.items():  # the same objects, which compiled steps hold on to
+                tensor._set(found.pop(slot) if slot in found else tensor._scalar(np.zeros(tensor.shape)))
+            state.update(found)
+
+
+def _wide_type(parameter: Tensor) -> dtypes.DType:
+    return dtypes.float64 if parameter.dtype == dtypes.float64 else dtypes.float32
+
+
+def _frozen(setting: Any) -> Any:
+    return tuple(setting) if isinstance(setting, list) else setting

@@ -1,0 +1,364 @@
+"""The optimizers. Each update is a composite, so that it is one pass over memory even eagerly."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from froog import primitives as P
+from froog.composites import Composite
+from froog.dispatch import Buffer
+from froog.optim.optimizer import Group, Rule
+from froog.tensor import Tensor
+
+
+def _fused(update: Callable[..., Any]) -> Composite:
+    def infer(name: str, p: Buffer, g: Buffer, factors: Buffer, *state: Buffer, **settings: Any) -> Any:
+        return [(p.shape, p.dtype)] * (1 + len(state))
+
+    return Composite(update, infer, None)
+
+
+def _numbers(factors: Tensor) -> list[Tensor]:
+    return [P.reshape(P.slice_axis(factors, 0, row, 1), shape=()) for row in range(factors.shape[0])]
+
+
+def _clipped(g: Tensor, limit: float) -> Tensor:
+    return P.minimum(P.maximum(g, g._scalar(-limit)), g._scalar(limit)) if limit else g
+
+
+def _setting(groups: list[Group], key: str) -> np.ndarray:
+    return np.array([group[key] for group in groups], float)
+
+
+def _chosen(group: Group, *keys: str) -> dict[str, Any]:
+    return {key: group[key] for key in keys}
+
+
+@_fused
+def _sgd(
+    p: Tensor,
+    g: Tensor,
+    factors: Tensor,
+    *state: Tensor,
+    weight_decay: float,
+    clip_value: float,
+    momentum: float,
+    nesterov: bool,
+) -> tuple[Tensor, ...]:
+    lr, share = _numbers(factors)
+    g = _clipped(g + p * weight_decay if weight_decay else g, clip_value)
+    if not momentum:
+        return (p - g * lr,)
+    velocity = state[0] * momentum + g * share
+    return p - (g + velocity * momentum if nesterov else velocity) * lr, velocity
+
+
+class SGD(Rule):
+    """Gradient descent on tensors of any shape. `clip_value` bounds each element of the gradient.
+
+    >>> w = froog.Tensor([1.0])
+    >>> opt = optim.SGD([w], lr=0.25, momentum=0.9)
+    >>> (w * w).backward()
+    >>> opt.step()
+    >>> w.tolist()
+    [0.5]
+    """
+
+    _factor_count = 2
+
+    def __init__(
+        self,
+        params: Iterable[Any],
+        lr: float = 0.001,
+        weight_decay: float = 0,
+        clip_value: float = 0,
+        *,
+        momentum: float = 0,
+        dampening: float = 0,
+        nesterov: bool = False,
+    ) -> None:
+        motion = {"momentum": momentum, "dampening": dampening, "nesterov": nesterov}
+        super().__init__(params, {"lr": lr, "weight_decay": weight_decay, "clip_value": clip_value, **motion})
+
+    def _check(self, group: Group) -> None:
+        super()._check(group)
+        if group["nesterov"] and (not group["momentum"] or group["dampening"]):
+            raise ValueError("SGD: nesterov needs a momentum above 0 and no dampening")
+
+    def _slots(self, group: Group) -> tuple[str, ...]:
+        return ("momentum_buffer",) if group["momentum"] else ()
+
+    def _factors(self, groups: list[Group]) -> Callable[..., Any]:
+        share = 1 - _setting(groups, "dampening")
+        if (share == 1).all():
+            return lambda lr, steps: (lr, share)
+        return lambda lr, steps: (lr, np.where(steps > 1, share, 1))  # the first gradient enters whole
+
+    def _update(self, group: Group, *tensors: Tensor) -> Any:
+        return _sgd(*tensors, **_chosen(group, "weight_decay", "clip_value", "momentum", "nesterov"))
+
+
+@_fused
+def _adam(
+    p: Tensor,
+    g: Tensor,
+    factors: Tensor,
+    *state: Tensor,
+    betas: Any,
+    max_grad: float,
+    weight_decay: float,
+    decoupled: bool,
+) -> tuple[Tensor, ...]:
+    size, eps, kept = _numbers(factors)
+    g = _clipped(g, max_grad)
+    if weight_decay:
+        p, g = (p * kept, g) if decoupled else (p, g + p * weight_decay)
+    mean = state[0] * betas[0] + g * (1 - betas[0])
+    square = state[1] * betas[1] + g * g * (1 - betas[1])
+    peak = [P.maximum(old, square) for old in state[2:]]  # only with amsgrad
+    return p - mean * size / (P.sqrt(peak[0] if peak else square) + eps), mean, square, *peak
+
+
+class Adam(Rule):
+    """Adam, on tensors of any shape. `max_grad` bounds each element of the gradient; 0 turns that off.
+
+    `betas=(b1, b2)` is PyTorch's spelling of `b1` and `b2`.
+
+    >>> w = froog.Tensor([1.0])
+    >>> opt = optim.Adam([w], lr=0.25)
+    >>> (w * w).backward()
+    >>> opt.step()
+    >>> round(w.item(), 4)
+    0.75
+    """
+
+    _factor_count = 3
+    _decoupled = False
+
+    def __init__(
+        self,
+        params: Iterable[Any],
+        lr: float = 0.001,
+        b1: float = 0.9,
+        b2: float = 0.999,
+        eps: float = 1e-8,
+        max_grad: float = 10.0,
+        *,
+        betas: tuple[float, float] | None = None,
+        weight_decay: float = 0,
+        amsgrad: bool = False,
+    ) -> None:
+        if isinstance(b1, (tuple, list)):
+            raise TypeError(f"Adam: the third argument is b1; write betas={b1}")
+        limits = {"eps": eps, "max_grad": max_grad, "weight_decay": weight_decay, "amsgrad": amsgrad}
+        super().__init__(params, {"lr": lr, "betas": (b1, b2) if betas is None else tuple(betas), **limits})
+
+    @property
+    def b1(self) -> float:
+        """The decay of the mean gradient."""
+        return self.betas[0]
+
+    @b1.setter
+    def b1(self, value: float) -> None:
+        self.betas: tuple[float, float] = (value, self.b2)
+
+    @property
+    def b2(self) -> float:
+        """The decay of the mean squared gradient."""
+        return self.betas[1]
+
+    @b2.setter
+    def b2(self, value: float) -> None:
+        self.betas = (self.b1, value)
+
+    def _check(self, group: Group) -> None:
+        super()._check(group)
+        if len(group["betas"]) != 2 or not all(0 <= beta < 1 for beta in group["betas"]):
+            raise ValueError(
+                f"{type(self).__name__}: betas must be two numbers in [0, 1), not {group['betas']}"
+            )
+
+    def _slots(self, group: Group) -> tuple[str, ...]:
+        return ("exp_avg", "exp_avg_sq", "max_exp_avg_sq")[: 3 if group["amsgrad"] else 2]
+
+    def _factors(self, groups: list[Group]) -> Callable[..., Any]:
+        betas, eps, decay = (
+            _setting(groups, "betas").T,
+            _setting(groups, "eps"),
+            _setting(groups, "weight_decay"),
+        )
+
+        def factors(lr: np.ndarray, steps: np.ndarray) -> Any:
+            # Both bias corrections move into the step size and eps, leaving one root and one division.
+            corrections = 1 - betas**steps
+            root = np.sqrt(corrections[1])
+            return lr * root / corrections[0], eps * root, 1 - lr * decay
+
+        return factors
+
+    def _update(self, group: Group, *tensors: Tensor) -> Any:
+        settings = _chosen(group, "max_grad", "weight_decay")
+        return _adam(*tensors, betas=tuple(group["betas"]), decoupled=self._decoupled, **settings)
+
+
+class AdamW(Adam):
+    """Adam with weight decay applied straight to the weights, of any shape. It never clips.
+
+    >>> opt = optim.AdamW(nn.Linear(2, 2).parameters(), lr=3e-4, weight_decay=0.1)
+    """
+
+    _decoupled = True
+
+    def __init__(
+        self,
+        params: Iterable[Any],
+        lr: float = 0.001,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0.01,
+        amsgrad: bool = False,
+    ) -> None:
+        super().__init__(
+            params, lr, eps=eps, max_grad=0, betas=betas, weight_decay=weight_decay, amsgrad=amsgrad
+        )
+
+
+@_fused
+def _rmsprop(
+    p: Tensor,
+    g: Tensor,
+    factors: Tensor,
+    *state: Tensor,
+    alpha: float,
+    eps: float,
+    weight_decay: float,
+    momentum: float,
+    centered: bool,
+) -> tuple[Tensor, ...]:
+    g = g + p * weight_decay if weight_decay else g
+    variance = state[0] * alpha + g * g * (1 - alpha)
+    updated = [variance]
+    if centered:
+        mean = state[1] * alpha + g * (1 - alpha)
+        variance = variance - mean * mean
+        updated.append(mean)
+    direction = g / (P.sqrt(variance) + eps)
+    if momentum:
+        direction = state[-1] * momentum + direction
+        updated.append(direction)
+    return p - direction * _numbers(factors)[0], *updated
+
+
+class RMSprop(Rule):
+    """Divides each gradient, of any shape, by its running root mean square. `alpha` is PyTorch's `decay`.
+
+    >>> opt = optim.RMSprop(nn.Linear(2, 2).parameters(), lr=0.01, alpha=0.99)
+    """
+
+    def __init__(
+        self,
+        params: Iterable[Any],
+        decay: float = 0.9,
+        lr: float = 0.001,
+        eps: float = 1e-8,
+        *,
+        alpha: float | None = None,
+        weight_decay: float = 0,
+        momentum: float = 0,
+        centered: bool = False,
+    ) -> None:
+        extras = {"weight_decay": weight_decay, "momentum": momentum, "centered": centered}
+        super().__init__(params, {"lr": lr, "alpha": decay if alpha is None else alpha, "eps": eps, **extras})
+
+    @property
+    def decay(self) -> float:
+        """The decay of the mean squared gradient."""
+        return self.alpha
+
+    @decay.setter
+    def decay(self, value: float) -> None:
+        self.alpha: float = value
+
+    def _slots(self, group: Group) -> tuple[str, ...]:
+        wanted = {"square_avg": True, "grad_avg": group["centered"], "momentum_buffer": group["momentum"]}
+        return tuple(slot for slot, used in wanted.items() if used)
+
+    def _factors(self, groups: list[Group]) -> Callable[..., Any]:
+        return lambda lr, steps: lr
+
+    def _update(self, group: Group, *tensors: Tensor) -> Any:
+        return _rmsprop(*tensors, **_chosen(group, "alpha", "eps", "weight_decay", "momentum", "centered"))
+
+
+def _orthogonalized(x: Tensor, coefficients: Any, steps: int, eps: float) -> Tensor:
+    """A matrix with its singular values moved close to 1, by Newton-Schulz iteration."""
+    if x.shape[0] > x.shape[1]:
+        return P.swap(_orthogonalized(P.swap(x), coefficients, steps, eps))
+    a, b, c = coefficients
+    x = x * (1 / P.maximum(P.sqrt(P.sum(x * x, axes=(0, 1))), x._scalar(eps)))
+    for _ in range(steps):
+        gram = P.matmul(x, P.swap(x))
+        x = P.matmul(P.matmul(gram, gram) * c + gram * b, x) + x * a
+    return x
+
+
+class Muon(Rule):
+    """Momentum, orthogonalised, for (out, in) weights; filters (out, ...) count as matrices.
+
+    Give biases, gains and embeddings to AdamW. `adjust_lr_fn="match_rms_adamw"` lets both share a rate.
+
+    >>> opt = optim.Muon([nn.Linear(4, 4).weight], lr=0.02)
+    """
+
+    _factor_count = 2
+
+    def __init__(
+        self,
+        params: Iterable[Any],
+        lr: float = 0.001,
+        weight_decay: float = 0.1,
+        momentum: float = 0.95,
+        nesterov: bool = True,
+        ns_coefficients: tuple[float, float, float] = (3.4445, -4.775, 2.0315),
+        eps: float = 1e-7,
+        ns_steps: int = 5,
+        adjust_lr_fn: str | None = None,
+    ) -> None:
+        motion = {"weight_decay": weight_decay, "momentum": momentum, "nesterov": nesterov}
+        iteration = {"ns_coefficients": ns_coefficients, "eps": eps, "ns_steps": ns_steps}
+        super().__init__(params, {"lr": lr, "adjust_lr_fn": adjust_lr_fn, **motion, **iteration})
+
+    def _check(self, group: Group) -> None:
+        super()._check(group)
+        if group["adjust_lr_fn"] not in (None, "original", "match_rms_adamw"):
+            raise ValueError(
+                f"Muon: adjust_lr_fn is 'original' or 'match_rms_adamw', not {group['adjust_lr_fn']!r}"
+            )
+        for parameter in group["params"]:
+            if parameter.ndim < 2:
+                raise ValueError(f"Muon: trains matrices, not shape {parameter.shape}; give that to AdamW")
+
+    def _slots(self, group: Group) -> tuple[str, ...]:
+        return ("momentum_buffer",)
+
+    def _factors(self, groups: list[Group]) -> Callable[..., Any]:
+        decay = _setting(groups, "weight_decay")
+        return lambda lr, steps: (lr, 1 - lr * decay)
+
+    def _update(self, group: Group, *tensors: Tensor) -> Any:
+        p, g, factors, velocity = tensors
+        (lr, kept), momentum = _numbers(factors), group["momentum"]
+        velocity = velocity * momentum + g * (1 - momentum)
+        direction = velocity * momentum + g * (1 - momentum) if group["nesterov"] else velocity
+        rows, columns = p.shape[0], math.prod(p.shape[1:])
+        matrix = P.reshape(direction, shape=(rows, columns))
+        matrix = _orthogonalized(matrix, group["ns_coefficients"], group["ns_steps"], group["eps"])
+        if group["adjust_lr_fn"] == "match_rms_adamw":
+            gain = 0.2 * math.sqrt(max(rows, columns))
+        else:
+            gain = math.sqrt(max(1, rows / columns))
+        return p * kept - P.reshape(matrix, shape=p.shape) * (lr * gain), velocity
