@@ -1,0 +1,6 @@
+"""What the GPU back ends share: kernel skeletons and templates, in no particular language."""
+
+from froog.backends.gpu.launch import SCRATCH, GpuDialect, Launch, Target, scratch_bytes
+from froog.backends.gpu.skeletons import launches
+
+__all__ = ["SCRATCH", "GpuDialect", "Launch", "Target", "launches", "scratch_bytes"]

@@ -1,0 +1,100 @@
+"""One start of a GPU kernel, and what a language and a device must tell those who write it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from froog.compiler.plan import Storage
+from froog.compiler.render import Dialect
+from froog.dtypes import DType
+
+SCRATCH = -1  # the `slot` of a storage that lies `offset` bytes into the program's scratch memory
+
+
+class GpuDialect(Dialect):
+    """The spellings that work groups need. As in `Dialect`, the defaults are C's."""
+
+    index_type = "int32_t"
+    wide_index_type = "int64_t"  # replaces `index_type` in kernels that reach past 2**31 cells
+    barrier = ""  # the statement that waits for the work group, and publishes its shared memory
+
+    def variable(self, type: str, name: str, value: str) -> str:
+        return f"{type} {name} = {value};"
+
+    def array(self, type: str, name: str, size: int) -> str:
+        """In registers."""
+        return f"{type} {name}[{size}];"
+
+    def loop(self, name: str, start: str, end: str, step: str = "1") -> str:
+        return f"for ({self.index_type} {name} = {start}; {name} < {end}; {name} += {step})"
+
+    def unroll(self, times: int | None = None) -> str:
+        """The line before a loop that asks to unroll it, by default completely."""
+        return f"#pragma unroll {times or ''}".rstrip()
+
+    def to_index(self, text: str) -> str:
+        return f"(({self.index_type}){text})"
+
+    # Only if `Target.vector_bytes` is set. A vector holds 2, 4 or 8 cells as they are in memory, and is
+    # subscripted like a buffer. `at` is a multiple of `width`.
+
+    def vector(self, name: str, dtype: DType, width: int) -> str:
+        """Declare one, without a value."""
+        raise NotImplementedError
+
+    def load_vector(self, name: str, buffer: str, at: str, dtype: DType, width: int) -> str:
+        raise NotImplementedError
+
+    def store_vector(self, name: str, buffer: str, at: str, dtype: DType, width: int) -> str:
+        raise NotImplementedError
+
+    def shuffle_xor(self, value: str, mask: int, dtype: DType) -> str:
+        """`value` in lane `lane ^ mask`. Only if `Target.subgroup` is set; all lanes take part."""
+        raise NotImplementedError
+
+    def atomic_add(self, buffer: str, at: str, value: str, dtype: DType) -> str | None:
+        """The statement, or None to have scatters of this dtype walk their rows in order."""
+        return None
+
+
+@dataclass(frozen=True)
+class Target:
+    """A device, as far as it shapes kernels. All counts of threads are powers of two."""
+
+    dialect: GpuDialect
+    units: int  # multiprocessors
+    threads: int = 256  # in a usual work group
+    most_threads: int = 256  # in one that walks a long row
+    shared_bytes: int = 16384
+    subgroup: int = 0  # lanes that can shuffle
+    vector_bytes: int = 0  # in the widest load
+
+
+@dataclass
+class Launch:
+    """The body of a kernel, to run in `groups` work groups of exactly `threads` threads each.
+
+    The back end wraps it in a function that defines, all integers being of `index_type`:
+    `group` and `lane`, the numbers of the work group and of the thread within it; b0, b1... for `buffers`;
+    n0, n1... for `sizes`; the `shared` arrays; and, if `checks`, whatever its `check_index` needs.
+    """
+
+    body: str
+    buffers: list[Storage]  # two with one slot are the same memory
+    written: set[Storage]
+    sizes: list[int]
+    groups: int
+    threads: int
+    index_type: str
+    shared: list[tuple[str, str, int]] = field(default_factory=list)  # type, name and length
+    checks: bool = False
+    vectors: bool = False  # whether it needs its buffers to start at multiples of `Target.vector_bytes`
+
+
+def scratch_bytes(launches: Iterable[Launch]) -> int:
+    """Steps run one after another, so all of a program's launches can share this much."""
+    used = [storage for launch in launches for storage in launch.buffers if storage.slot == SCRATCH]
+    return max(
+        (storage.offset + storage.size * max(4, storage.dtype.itemsize) for storage in used), default=0
+    )

@@ -1,0 +1,252 @@
+"""Reductions: a team of threads walks each row, and its members then pool their totals.
+
+Neighbouring threads always read neighbouring cells: they are one team if rows run along memory, and else
+belong to neighbouring rows. The order of the additions is fixed, so results are the same on every run.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+from froog import dtypes
+from froog.backends.gpu.launch import Launch, Target
+from froog.backends.gpu.writer import GpuWriter, ceil_div, needed_by, power_of_two, scratch
+from froog.compiler.index import Atom
+from froog.compiler.plan import Expr, Kernel, Storage
+from froog.compiler.render import combined, identity, is_half
+from froog.dtypes import DType
+
+_RUN = 16  # steps that go into a subtotal: one long chain of float32 additions would drift
+_MOST_STEPS = _RUN * _RUN
+_FAN_IN = 16  # totals that one thread adds up from shared memory
+
+
+@dataclass(frozen=True)
+class _Teams:
+    """How threads share the work."""
+
+    rows: int  # counting `across` neighbours as one
+    steps: int  # in a row, counting `along` neighbours as one
+    threads: int
+    size: int
+    spacing: int = 1  # lanes from one member of a team to the next
+    parts: int = 1  # teams for each row, in different work groups
+    along: int = 1  # a thread's vector lies along its row...
+    across: int = 1  # ...or across rows
+
+    @property
+    def groups(self) -> int:
+        return ceil_div(self.rows, self.threads // self.size)
+
+
+def reduce(kernel: Kernel, target: Target, generic: bool, width: int) -> list[Launch]:
+    rows, length = kernel.size // kernel.row_length, kernel.row_length
+    if kernel.is_reduced(kernel.loops()[-1]):
+        threads, size = _along(rows, length // width, target, generic)
+        teams = _Teams(rows, length // width, threads, size, along=width)
+    else:
+        threads = target.threads
+        spacing = max(min(power_of_two(rows // width), 32), threads // power_of_two(ceil_div(length, 4)))
+        spacing = min(threads, 32 if generic and 4 < spacing < threads else spacing)
+        teams = _Teams(rows // width, length, threads, threads // spacing, spacing, across=width)
+
+    steps, parts = ceil_div(teams.steps, teams.size), 1
+    if kernel.stages == 1 and steps > _RUN:
+        to_fill = ceil_div(target.units * 1024, teams.groups * teams.threads)
+        parts = max(min(to_fill, steps // 4), ceil_div(steps, _MOST_STEPS))
+    if parts == 1:
+        return [_Reduction(kernel, target, generic, teams).whole()]
+
+    partials: dict[Expr, Storage] = {}
+    last = None
+    for expr in kernel.expressions():
+        if expr.op == "reduce":
+            last = partials[expr] = scratch(rows * parts, wide(expr.dtype), last)
+    first = _Reduction(kernel, target, generic, replace(teams, parts=parts))
+    second = _Reduction(kernel, target, generic, _Teams(rows, parts, *_along(rows, parts, target, generic)))
+    return [first.begin(partials), second.finish(partials)]
+
+
+def wide(dtype: DType) -> DType:
+    """The type that totals are kept in."""
+    return dtypes.float32 if is_half(dtype) else dtype
+
+
+def _along(rows: int, steps: int, target: Target, generic: bool) -> tuple[int, int]:
+    """The threads in a work group and in a team, for rows that run along memory."""
+    crowded = rows * power_of_two(steps) > target.units * 2048
+    size = max(power_of_two(ceil_div(steps, 4 if crowded else 1)), min(power_of_two(steps), 8))
+    size = min(size, target.most_threads if steps >= 4 * target.most_threads else target.threads)
+    if generic:  # fewer kernels to compile
+        size = 8 if size <= 16 else 32 if size <= 64 else max(size, target.threads)
+    return max(size, target.threads), size
+
+
+class _Reduction:
+    def __init__(self, kernel: Kernel, target: Target, generic: bool, teams: _Teams) -> None:
+        self.kernel, self.teams = kernel, teams
+        w = self.w = GpuWriter.of(kernel, target, generic)
+        self.dialect = w.dialect
+        self.reduced = [loop for loop in w.loops if kernel.is_reduced(loop)]
+        self.kept = [loop for loop in w.loops if not kernel.is_reduced(loop)]
+        self.reductions = [expr for expr in kernel.expressions() if expr.op == "reduce"]
+        self.totals: dict[Expr, str] = {}  # arrays, with a cell for each row of the thread's
+
+        size, per_group, block, self.part = teams.size, teams.threads // teams.size, "group", "0"
+        if teams.parts > 1:
+            groups = w.count(teams.groups)
+            block, self.part = f"group % {groups}", w.let(f"group / {groups}", "part")
+        along = teams.spacing == 1
+        self.member = w.let(f"lane % {size}" if along else f"lane / {teams.spacing}", "member")
+        neighbour = f"lane / {size}" if along else f"lane % {teams.spacing}"
+        row, rows = w.let(f"{block} * {per_group} + {neighbour}", "row"), w.count(teams.rows)
+        # Threads past the last row walk nothing, but must still reach every barrier.
+        self.exists = f"({row} < {rows})"
+        self.end = w.let(self.dialect.select(self.exists, w.count(teams.steps), "0"), "end")
+        self.row = w.let(f"{self.dialect.select(self.exists, row, '0')} * {teams.across}", "row")
+        w.place(self.row, self.kept)
+
+    def whole(self) -> Launch:
+        for stage in range(self.kernel.stages):
+            self.run_stage(stage)
+        return self.store_rows()
+
+    def begin(self, partials: dict[Expr, Storage]) -> Launch:
+        w, teams = self.w, self.teams
+        self.run_stage(0)
+        with self.leader(), w.each(teams.across) as cell:
+            at = w.let(f"({self.row} + {cell}) * {w.count(teams.parts)} + {self.part}")
+            for expr, storage in partials.items():
+                w.put(storage, at, f"{self.totals[expr]}[{cell}]")
+        return w.launch(teams.groups * teams.parts, teams.threads)
+
+    def finish(self, partials: dict[Expr, Storage]) -> Launch:
+        w = self.w
+        with self.walk(self.reductions) as (step, totals):
+            at = w.let(f"{self.row} * {w.count(self.teams.steps)} + {step}")
+            for expr, storage in partials.items():
+                self.include(expr, f"{totals[expr]}[0]", w.get(storage, at))
+        return self.store_rows()
+
+    def run_stage(self, stage: int) -> None:
+        w, teams = self.w, self.teams
+        reductions = [expr for expr in self.reductions if expr.stage == stage + 1]
+        stores = [store for store in self.kernel.stores if not store.per_row and store.value.stage == stage]
+        wanted = [expr.args[0] for expr in reductions]
+        if teams.across == 1:
+            w.hoist(wanted + needed_by(stores), self.moves_along_row)
+        with self.walk(reductions) as (step, totals):
+            w.place(w.let(f"{step} * {teams.along}"), self.reduced)
+            with w.positions(teams.along * teams.across, stores, wanted) as cell:
+                for expr in reductions:
+                    total = f"{totals[expr]}[{cell if teams.across > 1 else 0}]"
+                    self.include(expr, total, w.value(expr.args[0]))
+        if teams.across == 1 and stage + 1 < self.kernel.stages:
+            self.name_totals("0")
+
+    def moves_along_row(self, digit: Atom) -> bool:
+        return any(
+            digit.stride % (run.stride * run.size) and run.stride % (digit.stride * digit.size)
+            for run in self.kernel.reduced
+        )
+
+    def store_rows(self) -> Launch:
+        w = self.w
+        with self.leader(), w.each(self.teams.across) as cell:
+            if self.teams.across > 1:
+                w.loops[self.kept[-1]] = f"({w.loops[self.kept[-1]]} + {cell})"
+            self.name_totals(cell)
+            w.store(store for store in self.kernel.stores if store.per_row)
+        return w.launch(self.teams.groups, self.teams.threads)
+
+    def name_totals(self, cell: str) -> None:
+        for expr, total in self.totals.items():
+            if expr not in self.w.names:
+                self.w.define(expr, self.dialect.rounded(f"{total}[{cell}]", expr.dtype))
+
+    @contextmanager
+    def leader(self) -> Iterator[None]:
+        with self.w.block(f"if ({self.exists} && ({self.member} == 0))"):
+            yield
+
+    def start(self, reductions: list[Expr]) -> dict[Expr, str]:
+        w, across = self.w, self.teams.across
+        totals = {expr: w.variable("total") for expr in reductions}
+        for expr, name in totals.items():
+            w.write(self.dialect.array(self.dialect.type(expr.dtype), name, across))
+            with w.each(across) as cell:
+                w.write(f"{name}[{cell}] = {self.dialect.literal(identity(expr.value, wide(expr.dtype)))};")
+        return totals
+
+    def include(self, expr: Expr, total: str, value: str) -> None:
+        name = self.w.variable()
+        self.w.write(self.dialect.declare(self.dialect.type(expr.dtype), name, value))
+        self.w.write(f"{total} = {combined(self.dialect, expr.value, total, name, wide(expr.dtype))};")
+
+    @contextmanager
+    def walk(self, reductions: list[Expr]) -> Iterator[tuple[str, dict[Expr, str]]]:
+        """A loop over this thread's steps along its row. Afterwards each member has the team's totals."""
+        w, teams = self.w, self.teams
+        totals = self.start(reductions)
+        first = w.let(f"{self.part} * {teams.size} + {self.member}")
+        jump = w.count(teams.size * teams.parts) if teams.parts > 1 else str(teams.size)
+        short = not w.generic and teams.steps * teams.along <= _RUN * teams.size * teams.parts
+        if short or not any(x.value == "sum" and dtypes.is_float(x.dtype) for x in reductions):
+            with w.repeat(first, self.end, jump, unroll=4) as step:
+                yield step, totals
+        else:
+            run = f"{jump} * {_RUN if teams.along == 1 else _RUN // 2}"
+            with w.repeat(first, self.end, run) as start:
+                subtotals = self.start(reductions)
+                stop = w.let(w.smaller(f"{start} + {run}", self.end))
+                with w.repeat(start, stop, jump, unroll=4) as step:
+                    yield step, subtotals
+                with w.each(teams.across) as cell:
+                    for expr in reductions:
+                        self.include(expr, f"{totals[expr]}[{cell}]", f"{subtotals[expr]}[{cell}]")
+        for expr, total in totals.items():
+            self.pool(expr, total)
+        self.totals.update(totals)
+
+    def pool(self, expr: Expr, total: str) -> None:
+        w, dialect, teams, dtype = self.w, self.dialect, self.teams, wide(expr.dtype)
+        done = 1  # neighbouring members that agree already
+        while done < teams.size and done * teams.spacing < w.target.subgroup:
+            with w.each(teams.across) as cell:
+                mine = f"{total}[{cell}]"
+                self.include(expr, mine, dialect.shuffle_xor(mine, done * teams.spacing, dtype))
+            done *= 2
+        if done == teams.size:
+            return
+        shared = (dialect.stored_type(dtype), f"pooled_{dtype.name}", teams.threads * teams.across)
+        if shared in w.shared:
+            w.write(dialect.barrier)  # its last readers must be through
+        else:
+            w.shared.append(shared)
+        leader = w.let(f"lane - {self.member} * {teams.spacing}")
+
+        def publish() -> None:
+            with w.each(teams.across) as cell:
+                at = f"{cell} * {teams.threads} + lane"
+                w.write(dialect.store(shared[1], at, f"{total}[{cell}]", dtype))
+
+        def gather(first: str, count: int, apart: int) -> None:
+            with w.each(teams.across) as cell:
+                at = f"{cell} * {teams.threads} + {first}"
+                w.write(f"{total}[{cell}] = {dialect.load(shared[1], at, dtype)};")
+                with w.repeat("1", str(count)) as other:
+                    at += f" + {other} * {apart * teams.spacing}"
+                    self.include(expr, f"{total}[{cell}]", dialect.load(shared[1], at, dtype))
+
+        publish()
+        w.write(dialect.barrier)
+        count = teams.size // done
+        if done == 1 and count > _FAN_IN:
+            with w.block(f"if ({self.member} < {_FAN_IN})"):
+                gather("lane", count // _FAN_IN, _FAN_IN)
+                publish()
+            w.write(dialect.barrier)
+            count = _FAN_IN
+        gather(leader, count, done)

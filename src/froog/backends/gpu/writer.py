@@ -1,0 +1,222 @@
+"""A `render.Writer` for work groups: it numbers threads, and gives each a vector of positions."""
+
+from __future__ import annotations
+
+import copy
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+
+from froog.backends.gpu.launch import SCRATCH, GpuDialect, Launch, Target
+from froog.compiler.index import Atom, Index
+from froog.compiler.memory import ALIGNMENT
+from froog.compiler.plan import Expr, Kernel, Storage, Store, digits_in, reachable, values_in
+from froog.compiler.render import Writer
+from froog.dtypes import DType
+
+_NARROW_LIMIT = 2**31 - 2**25  # leaves room for the threads that overshoot the end
+
+
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def power_of_two(at_least: int) -> int:
+    return 1 << max(at_least - 1, 0).bit_length()
+
+
+def scratch(size: int, dtype: DType, after: Storage | None = None) -> Storage:
+    end = after.offset + after.size * max(4, after.dtype.itemsize) if after else 0
+    return Storage(size, dtype, SCRATCH, ceil_div(end, ALIGNMENT) * ALIGNMENT)
+
+
+def varying(exprs: Sequence[Expr], moves: Callable[[Atom], bool]) -> set[Expr]:
+    """Those of `exprs`, which are in order, that depend on a digit that `moves`."""
+    found: set[Expr] = set()
+    for expr in exprs:
+        own = expr.index is not None and any(map(moves, digits_in(expr.index)))
+        if own or expr.op != "reduce" and not found.isdisjoint(expr.needs):
+            found.add(expr)
+    return found
+
+
+def is_contiguous(index: Index, width: int) -> bool:
+    """Whether `width` neighbouring positions address one aligned run of cells."""
+    runs = [term for term in index.terms if term[0][:2] == ("digit", 1) and term[0].size % width == 0]
+    rest = Index(index.offset, tuple(term for term in index.terms if term not in runs))
+    return (
+        [weight for _, weight in runs] == [1]
+        and all(number % width == 0 for number in (rest.offset, *(weight for _, weight in rest.terms)))
+        and all(atom.stride % width == 0 for atom in digits_in(rest))
+        and not varying(reachable(values_in(rest)), lambda atom: atom.stride % width != 0)
+    )
+
+
+def vector_width(kernel: Kernel, target: Target) -> int:
+    """How many neighbouring positions one thread should take."""
+    if not target.vector_bytes or kernel.size < 2 * target.units * target.threads:
+        return 1
+    accesses = [(store.index, store.storage.dtype) for store in kernel.stores]
+    accesses += [(x.index, x.dtype) for x in kernel.expressions() if x.op == "load" and x.index is not None]
+    for width in (8, 4, 2):
+        sizes = {dtype.itemsize for at, dtype in accesses if is_contiguous(at, width)}
+        narrowest = min(sizes - {1} or sizes, default=target.vector_bytes)  # a mask beside floats has no say
+        if kernel.loops()[-1].size % width == 0 and width * narrowest <= target.vector_bytes:
+            return width
+    return 1
+
+
+class GpuWriter(Writer):
+    dialect: GpuDialect
+
+    def __init__(self, target: Target, generic: bool, reach: int) -> None:
+        """`reach` is the largest number of positions or cells that the kernel counts."""
+        dialect = target.dialect
+        if reach > _NARROW_LIMIT:
+            dialect = copy.copy(dialect)
+            dialect.index_type = dialect.wide_index_type
+        super().__init__(dialect, {}, generic)
+        self.target = target
+        self.written: set[Storage] = set()
+        self.shared: list[tuple[str, str, int]] = []
+        self.checks = self.vectors = False
+
+    @classmethod
+    def of(cls, kernel: Kernel, target: Target, generic: bool) -> GpuWriter:
+        writer = cls(target, generic, max(kernel.size, *(x.size for x in kernel.reads() + kernel.writes())))
+        writer.adopt(kernel)
+        return writer
+
+    def adopt(self, kernel: Kernel) -> None:
+        self.loops = dict.fromkeys(kernel.loops(), "0")
+        self.checks = any(expr.op == "check_index" for expr in kernel.expressions())
+
+    def launch(self, groups: int, threads: int) -> Launch:
+        return Launch(
+            "\n".join(line for line in self.lines if line.strip()),
+            list(self.buffers),
+            self.written,
+            self.sizes,
+            groups,
+            threads,
+            self.dialect.index_type,
+            self.shared,
+            self.checks,
+            self.vectors,
+        )
+
+    def count(self, number: int) -> str:
+        """Like `size`, but generic text is the same for 0 and 1 too."""
+        return self.argument(number) if self.generic else str(number)
+
+    def let(self, value: str, prefix: str = "i") -> str:
+        """A new constant of the index type."""
+        name = self.variable(prefix)
+        self.write(self.dialect.declare(self.dialect.index_type, name, value))
+        return name
+
+    def smaller(self, a: str, b: str) -> str:
+        return self.dialect.select(f"({a} < {b})", a, b)
+
+    def place(self, number: str, loops: Sequence[Atom]) -> None:
+        """Set the variables of `loops` from `number`, which counts through them."""
+        for depth, loop in enumerate(loops):
+            below = math.prod(inner.size for inner in loops[depth + 1 :])
+            text = number if below == 1 else f"{number} / {self.size(below)}"
+            self.loops[loop] = self.let(f"{text} % {self.size(loop.size)}" if depth else text)
+
+    @contextmanager
+    def repeat(self, start: str, end: str, step: str = "1", unroll: int = 0) -> Iterator[str]:
+        name, loops = self.variable("k"), dict(self.loops)
+        if unroll:
+            self.write(self.dialect.unroll(unroll))
+        with self.block(self.dialect.loop(name, start, end, step)):
+            yield name
+        self.loops = loops
+
+    @contextmanager
+    def each(self, width: int) -> Iterator[str]:
+        """A loop over the cells of a vector. Yields the subscript."""
+        with self.repeat("0", str(width), unroll=width) if width > 1 else nullcontext("0") as cell:
+            yield cell
+
+    def put(self, storage: Storage, at: str, value: str) -> None:
+        self.written.add(storage)
+        self.write(self.dialect.store(self.buffer(storage), at, value, storage.dtype))
+
+    def get(self, storage: Storage, at: str) -> str:
+        return self.dialect.load(self.buffer(storage), at, storage.dtype)
+
+    def store(self, stores: Iterable[Store]) -> None:
+        stores = list(stores)
+        self.written.update(store.storage for store in stores)
+        super().store(stores)
+
+    def unknown(self, roots: Iterable[Expr]) -> list[Expr]:
+        """What must still be computed for `roots`, in order."""
+        missing, stack = set(), list(roots)
+        while stack:
+            if (expr := stack.pop()) not in missing and expr not in self.names:
+                missing.add(expr)
+                stack.extend(expr.needs)
+        return sorted(missing, key=lambda expr: expr.serial)
+
+    def hoist(self, roots: Iterable[Expr], moves: Callable[[Atom], bool]) -> None:
+        """Compute now whatever `roots` need that stays the same while the digits in `moves` change."""
+        exprs = self.unknown(roots)
+        moving = varying(exprs, moves)
+        for expr in exprs:
+            if expr not in moving:
+                self.value(expr)
+
+    @contextmanager
+    def positions(self, width: int, stores: Sequence[Store], wanted: Sequence[Expr] = ()) -> Iterator[str]:
+        """Perform `stores` at `width` positions from the current one. The body, which gets the number of
+        the position, may ask for the values in `wanted`."""
+        if width == 1:
+            yield "0"
+            self.store(stores)
+            return
+        dialect, roots = self.dialect, [*wanted, *needed_by(stores)]
+        self.hoist(roots, lambda atom: atom.stride % width != 0)
+        loaded = {}
+        for expr in self.unknown(roots):
+            if expr.op == "load" and expr.index is not None and is_contiguous(expr.index, width):
+                name = loaded[expr] = self.vector(expr.dtype, width)
+                buffer, at = self.buffer(expr.value), self.index(expr.index)
+                self.write(dialect.load_vector(name, buffer, at, expr.dtype, width))
+        whole = [
+            (store, self.vector(store.storage.dtype, width))
+            for store in stores
+            if is_contiguous(store.index, width)
+        ]
+        innermost = list(self.loops)[-1]
+        with self.each(width) as cell:
+            self.loops[innermost] = f"({self.loops[innermost]} + {cell})"
+            for expr, name in loaded.items():
+                self.define(expr, dialect.load(name, cell, expr.dtype))
+            yield cell
+            for store, name in whole:
+                self.write(dialect.store(name, cell, self.value(store.value), store.storage.dtype))
+            self.store(store for store in stores if not is_contiguous(store.index, width))
+        for store, name in whole:
+            self.written.add(store.storage)
+            buffer, at = self.buffer(store.storage), self.index(store.index)
+            self.write(dialect.store_vector(name, buffer, at, store.storage.dtype, width))
+
+    def vector(self, dtype: DType, width: int) -> str:
+        name, self.vectors = self.variable("w"), True
+        self.write(self.dialect.vector(name, dtype, width))
+        return name
+
+    def define(self, expr: Expr, text: str) -> None:
+        self.names[expr] = self.variable()
+        self.write(self.dialect.declare(self.dialect.type(expr.dtype), self.names[expr], text))
+
+    def _atom(self, atom: Atom) -> str:
+        text = super()._atom(atom)
+        return self.dialect.to_index(text) if atom.kind == "value" else text
+
+
+def needed_by(stores: Iterable[Store]) -> list[Expr]:
+    return [expr for store in stores for expr in (store.value, *values_in(store.index))]
