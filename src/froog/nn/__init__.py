@@ -23,6 +23,7 @@ from froog.nn.activation_layers import (
     Tanh,
 )
 from froog.nn.activations import swish
+from froog.nn.attention import MultiheadAttention, TransformerEncoder, TransformerEncoderLayer
 from froog.nn.basic import Dropout, Dropout2d, Embedding, Flatten, Identity, Linear, Unflatten
 from froog.nn.containers import ModuleDict, ModuleList, ParameterDict, ParameterList, Sequential
 from froog.nn.convolution import Conv1d, Conv2d, ConvTranspose1d, ConvTranspose2d
@@ -50,6 +51,7 @@ from froog.nn.pooling import (
     MaxPool2d,
     Upsample,
 )
+from froog.nn.recurrent import GRU, LSTM, GRUCell, LSTMCell
 
 __all__ = [
     "AdaptiveAvgPool1d",
@@ -75,6 +77,8 @@ __all__ = [
     "Flatten",
     "GELU",
     "GLU",
+    "GRU",
+    "GRUCell",
     "GroupNorm",
     "Hardsigmoid",
     "Hardswish",
@@ -83,6 +87,8 @@ __all__ = [
     "Identity",
     "KLDivLoss",
     "L1Loss",
+    "LSTM",
+    "LSTMCell",
     "LayerNorm",
     "LeakyReLU",
     "Linear",
@@ -95,6 +101,7 @@ __all__ = [
     "Module",
     "ModuleDict",
     "ModuleList",
+    "MultiheadAttention",
     "NLLLoss",
     "PReLU",
     "Parameter",
@@ -111,6 +118,8 @@ __all__ = [
     "Softmax",
     "Softplus",
     "Tanh",
+    "TransformerEncoder",
+    "TransformerEncoderLayer",
     "Unflatten",
     "Upsample",
     "functional",

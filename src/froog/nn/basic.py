@@ -109,7 +109,11 @@ def dropout(x: Any, p: float = 0.5, training: bool = True, inplace: bool = False
     >>> F.dropout(froog.ones(2), training=False).tolist()
     [1.0, 1.0]
     """
-    return floats("dropout", x)[0].dropout(probability("dropout", "p", p), training)
+    (x,), p = floats("dropout", x), probability("dropout", "p", p)
+    if not training or p == 0:
+        return x._alias()
+    kept = froog.random.bernoulli(1 - p, x.shape, device=x.device)
+    return P.where(kept, x * (1 / (1 - p) if p < 1 else 0), x._scalar(0))
 
 
 def dropout2d(x: Any, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:

@@ -21,6 +21,7 @@ from froog.nn.activations import (
     softplus,
     tanh,
 )
+from froog.nn.attention import scaled_dot_product_attention
 from froog.nn.basic import dropout, dropout2d, embedding, linear, one_hot
 from froog.nn.convolution import conv1d, conv2d, conv_transpose1d, conv_transpose2d, pad
 from froog.nn.losses import (
@@ -94,6 +95,7 @@ __all__ = [
     "relu",
     "relu6",
     "rms_norm",
+    "scaled_dot_product_attention",
     "selu",
     "sigmoid",
     "silu",

@@ -35,14 +35,16 @@ def has_fresh_gradient(parameter: Tensor) -> bool:
 class Group(dict[str, Any]):
     """Parameters with their settings. `jit` reads "lr" at each call, and traces again for the others."""
 
+    _lr_is_input = False  # a step written by hand reads the rate while it is traced
+
     def __setitem__(self, key: str, value: Any) -> None:
-        if key == "lr" and type(context.mode) is not Mode:
-            at_run_time(functools.partial(super().__setitem__, key, float(value)))
-        elif key == "lr":
-            super().__setitem__(key, float(value))
-        else:
+        if key != "lr" or not self._lr_is_input:
             super().__setitem__(key, value)
             Watched._edits[0] += 1
+        elif type(context.mode) is Mode:
+            super().__setitem__(key, float(value))
+        else:
+            at_run_time(functools.partial(super().__setitem__, key, float(value)))
 
     def update(self, *args: Any, **kwargs: Any) -> None:
         for key, value in dict(*args, **kwargs).items():
@@ -180,6 +182,7 @@ class Rule(Optimizer):
     def add_param_group(self, param_group: Mapping[str, Any]) -> None:
         super().add_param_group(param_group)
         group = self.param_groups[-1]
+        group._lr_is_input = True
         self._steps = np.pad(self._steps, (0, len(group["params"])))
         for _ in group["params"]:
             self._state.append({})

@@ -1,0 +1,296 @@
+"""Attention, and the transformer layers built on it."""
+
+from __future__ import annotations
+
+import copy
+import math
+from collections.abc import Callable
+from typing import Any
+
+from froog import composites, dtypes, shapes
+from froog import primitives as P
+from froog.dispatch import Shape
+from froog.nn import activations, init
+from froog.nn._checks import (
+    chunks,
+    expect_shape,
+    floats,
+    lowered,
+    one_of,
+    probability,
+    tensor_like,
+    view,
+    wide,
+)
+from froog.nn.basic import Dropout, Linear, dropout, linear
+from froog.nn.containers import ModuleList
+from froog.nn.module import Module
+from froog.nn.normalization import LayerNorm
+from froog.tensor import Tensor
+
+
+def _spread(x: Tensor, lead: Shape) -> Tensor:
+    return x if x.shape[:-2] == lead else P.broadcast(x, shape=lead + x.shape[-2:])
+
+
+def _repeat_heads(x: Tensor, heads: int) -> Tensor:
+    *lead, few, length, width = x.shape
+    copies = P.broadcast(
+        view(x, *lead, few, 1, length, width), shape=(*lead, few, heads // few, length, width)
+    )
+    return view(copies, *lead, heads, length, width)
+
+
+def _check_mask(name: str, mask: Tensor, shape: Shape) -> Tensor:
+    if dtypes.category(mask.dtype) == 1:
+        raise TypeError(f"{name}: a mask must be boolean or float, not {mask.dtype}; use astype(froog.bool)")
+    if shapes.common(name, mask.shape, shape) != shape:
+        raise ValueError(f"{name}: a mask of shape {mask.shape} does not fit scores of shape {shape}")
+    return mask
+
+
+def _weights(name: str, q: Tensor, k: Tensor, mask: Tensor | None, causal: bool, scale: float) -> Tensor:
+    """The softmax of the scores, (..., L, S). A query that may see no key gets zeros."""
+    scores = wide(P.matmul(q, P.swap(k))) * scale
+    hidden, last = scores._scalar(-math.inf), scores.ndim - 1
+    if mask is not None and _check_mask(name, mask, scores.shape).dtype == dtypes.boolean:
+        scores = P.where(mask, scores, hidden)
+    elif mask is not None:
+        scores = scores + mask.astype(scores.dtype)
+    if causal:
+        visible = P.positions(scores, last, dtypes.int32) <= P.positions(scores, last - 1, dtypes.int32)
+        scores = P.where(visible, scores, hidden)
+    peak = P.max(scores, axes=(last,)).detach()
+    blind = peak == hidden
+    weights = P.exp(scores - P.where(blind, scores._scalar(0), peak))
+    return (weights * (1 / P.where(blind, scores._scalar(1), P.sum(weights, axes=(last,))))).astype(q.dtype)
+
+
+def scaled_dot_product_attention(
+    query: Any,
+    key: Any,
+    value: Any,
+    attn_mask: Any = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    *,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> Tensor:
+    """Queries (..., L, D), keys (..., S, D) and values (..., S, E) give (..., L, E).
+
+    `attn_mask` broadcasts to (..., L, S): True where a query may look, or floats to add to the scores.
+    With `enable_gqa`, keys and values may have fewer heads (axis -3) than the queries.
+
+    >>> x = froog.Tensor([[0], [4]])
+    >>> F.scaled_dot_product_attention(x * 0, x, x, is_causal=True).tolist()
+    [[0.0], [2.0]]
+    """
+    name = "scaled_dot_product_attention"
+    q, k, v = lowered(name, query, key, value)
+    if (
+        min(q.ndim, k.ndim, v.ndim) < 2 + enable_gqa
+        or q.shape[-1] != k.shape[-1]
+        or k.shape[-2] != v.shape[-2]
+    ):
+        raise ValueError(
+            f"{name}: query {q.shape}, key {k.shape} and value {v.shape} must be "
+            f"(..., L, D), (..., S, D) and (..., S, E)"
+        )
+    if enable_gqa:
+        if q.shape[-3] % k.shape[-3] or q.shape[-3] % v.shape[-3]:
+            raise ValueError(f"{name}: the heads of key {k.shape} and value must divide those of {q.shape}")
+        k, v = _repeat_heads(k, q.shape[-3]), _repeat_heads(v, q.shape[-3])
+    lead = shapes.common(name, q.shape[:-2], k.shape[:-2], v.shape[:-2])
+    q, k, v = _spread(q, lead), _spread(k, lead), _spread(v, lead)
+    scale = q.shape[-1] ** -0.5 if scale is None else float(scale)
+    if attn_mask is not None or dropout_p:
+        mask = None if attn_mask is None else tensor_like(attn_mask, q)
+        return P.matmul(dropout(_weights(name, q, k, mask, is_causal, scale), dropout_p), v)
+    heads = (math.prod(lead[:-1]), math.prod(lead[-1:]))
+    mixed = composites.attention(
+        *(view(x, *heads, *x.shape[-2:]) for x in (q, k, v)), scale=scale, causal=bool(is_causal)
+    )
+    return view(mixed[0], *lead, q.shape[-2], v.shape[-1])
+
+
+class MultiheadAttention(Module):
+    """Queries (L, N, E) attend to keys and values (S, N, E); with `batch_first`, N comes first.
+
+    Returns the output, shaped like the queries, and the weights (N, L, S). `need_weights=False` is faster.
+    In `attn_mask`, (L, S) or (N * heads, L, S), and in `key_padding_mask`, (N, S), True hides a key.
+
+    >>> x = froog.ones((2, 5, 8))
+    >>> output, weights = nn.MultiheadAttention(8, 2, batch_first=True)(x, x, x)
+    >>> output.shape, weights.shape
+    ((2, 5, 8), (2, 5, 5))
+    """
+
+    def __init__(
+        self,
+        embed_dim: int,
+        num_heads: int,
+        dropout: float = 0.0,
+        bias: bool = True,
+        *,
+        kdim: int | None = None,
+        vdim: int | None = None,
+        batch_first: bool = False,
+    ) -> None:
+        if num_heads < 1 or embed_dim % num_heads:
+            raise ValueError(f"MultiheadAttention: {num_heads} heads must divide embed_dim, {embed_dim}")
+        self.embed_dim, self.num_heads, self.kdim, self.vdim = embed_dim, num_heads, kdim, vdim
+        self.dropout, self.batch_first = probability("MultiheadAttention", "dropout", dropout), batch_first
+        self._packed = {kdim, vdim} <= {None, embed_dim}
+        if self._packed:
+            self.in_proj_weight = init._parameter(3 * embed_dim, embed_dim)
+        else:
+            self.q_proj_weight = init._parameter(embed_dim, embed_dim)
+            self.k_proj_weight = init._parameter(embed_dim, kdim or embed_dim)
+            self.v_proj_weight = init._parameter(embed_dim, vdim or embed_dim)
+        for weight in self.parameters():
+            init.xavier_uniform_(weight)
+        self.in_proj_bias = init._parameter(3 * embed_dim) if bias else None
+        self.out_proj = Linear(embed_dim, embed_dim, bias)
+        if self.out_proj.bias is not None:
+            init.zeros_(self.out_proj.bias)
+
+    def _projected(self, query: Any, key: Any, value: Any) -> list[Tensor]:
+        if self._packed and query is key is value:
+            together = linear(query, self.in_proj_weight, self.in_proj_bias)
+            return chunks(together, 3, together.ndim - 1)
+        weights: Any = (
+            chunks(self.in_proj_weight, 3, 0)
+            if self._packed
+            else [self.q_proj_weight, self.k_proj_weight, self.v_proj_weight]
+        )
+        biases: Any = [None] * 3 if self.in_proj_bias is None else chunks(self.in_proj_bias, 3, 0)
+        return list(map(linear, (query, key, value), weights, biases))
+
+    def _heads(self, x: Tensor, batch_first: bool) -> Tensor:
+        """(N, heads, L, E / heads)."""
+        x = view(x, *(1,) * (3 - x.ndim), *x.shape[:-1], self.num_heads, self.embed_dim // self.num_heads)
+        return P.permute(x, axes=(0, 2, 1, 3) if batch_first else (1, 2, 0, 3))
+
+    def _mask(self, q: Tensor, keys: int, attn_mask: Any, key_padding_mask: Any) -> Tensor | None:
+        """Both masks as one, to add to the scores."""
+        name, (batch, heads, queries, _), masks = "MultiheadAttention", q.shape, []
+        if attn_mask is not None:
+            mask = tensor_like(attn_mask, q)
+            expect_shape(
+                name, "attn_mask", mask, (batch * heads, queries, keys)[0 if mask.ndim == 3 else 1 :]
+            )
+            masks.append(view(mask, batch, heads, queries, keys) if mask.ndim == 3 else mask)
+        if key_padding_mask is not None:
+            mask = tensor_like(key_padding_mask, q)
+            expect_shape(
+                name, "key_padding_mask", mask, (keys,) if mask.ndim == batch == 1 else (batch, keys)
+            )
+            masks.append(view(mask, batch, 1, 1, keys))
+        for i, mask in enumerate(masks):
+            if _check_mask(name, mask, (batch, heads, queries, keys)).dtype == dtypes.boolean:
+                masks[i] = P.where(mask, q._scalar(-math.inf), q._scalar(0))
+        return sum(masks[1:], masks[0]) if masks else None
+
+    def forward(
+        self,
+        query: Any,
+        key: Any,
+        value: Any,
+        key_padding_mask: Any = None,
+        need_weights: bool = True,
+        attn_mask: Any = None,
+        average_attn_weights: bool = True,
+        is_causal: bool = False,
+    ) -> tuple[Tensor, Tensor | None]:
+        q, k, v = self._projected(query, key, value)
+        shape, batch_first, batch_axis = q.shape, self.batch_first or q.ndim == 2, int(not self.batch_first)
+        if (
+            q.ndim not in (2, 3)
+            or k.shape != v.shape
+            or k.ndim != q.ndim
+            or q.ndim == 3
+            and q.shape[batch_axis] != k.shape[batch_axis]
+        ):
+            raise ValueError(
+                f"MultiheadAttention: query {query.shape}, key {key.shape} and value {value.shape} do not fit "
+                f"together with batch_first={self.batch_first}"
+            )
+        q, k, v = (self._heads(x, batch_first) for x in (q, k, v))
+        mask = self._mask(q, k.shape[2], attn_mask, key_padding_mask)
+        p, weights = self.dropout if self.training else 0, None
+        if need_weights:
+            weights = dropout(_weights("MultiheadAttention", q, k, mask, is_causal, q.shape[3] ** -0.5), p)
+            mixed = P.matmul(weights, v)
+            if average_attn_weights:
+                weights = view(P.sum(weights, axes=(1,)) / self.num_heads, q.shape[0], *weights.shape[2:])
+            weights = view(weights, *weights.shape[3 - len(shape) :])
+        else:
+            mixed = scaled_dot_product_attention(q, k, v, mask, p, is_causal)
+        mixed = P.permute(mixed, axes=(0, 2, 1, 3) if batch_first else (2, 0, 1, 3))
+        return self.out_proj(view(mixed, *shape)), weights
+
+
+class TransformerEncoderLayer(Module):
+    """Self-attention, then a two-layer network, on (L, N, d_model); with `batch_first`, N comes first.
+
+    >>> nn.TransformerEncoderLayer(8, 2, 16)(froog.ones((5, 2, 8))).shape
+    (5, 2, 8)
+    """
+
+    def __init__(
+        self,
+        d_model: int,
+        nhead: int,
+        dim_feedforward: int = 2048,
+        dropout: float = 0.1,
+        activation: str | Callable[[Tensor], Tensor] = "relu",
+        layer_norm_eps: float = 1e-5,
+        batch_first: bool = False,
+        norm_first: bool = False,
+        bias: bool = True,
+    ) -> None:
+        self.self_attn = MultiheadAttention(d_model, nhead, dropout, bias, batch_first=batch_first)
+        self.linear1, self.linear2 = (
+            Linear(d_model, dim_feedforward, bias),
+            Linear(dim_feedforward, d_model, bias),
+        )
+        self.norm1 = LayerNorm(d_model, layer_norm_eps, bias=bias)
+        self.norm2 = LayerNorm(d_model, layer_norm_eps, bias=bias)
+        self.dropout, self.norm_first = Dropout(dropout), norm_first
+        if isinstance(activation, str):
+            one_of("TransformerEncoderLayer", "activation", activation, "relu", "gelu")
+        self.activation = getattr(activations, activation) if isinstance(activation, str) else activation
+
+    def forward(
+        self, src: Any, src_mask: Any = None, src_key_padding_mask: Any = None, is_causal: bool = False
+    ) -> Tensor:
+        def attend(x: Tensor) -> Tensor:
+            return self.self_attn(x, x, x, src_key_padding_mask, False, src_mask, is_causal=is_causal)[0]
+
+        def feed(x: Tensor) -> Tensor:
+            return self.linear2(self.dropout(self.activation(self.linear1(x))))
+
+        (x,) = floats("TransformerEncoderLayer", src)
+        for block, norm in (attend, self.norm1), (feed, self.norm2):
+            x = x + self.dropout(block(norm(x))) if self.norm_first else norm(x + self.dropout(block(x)))
+        return x
+
+
+class TransformerEncoder(Module):
+    """`num_layers` copies of an encoder layer, then `norm` if given. Keeps the shape, (L, N, d_model).
+
+    >>> nn.TransformerEncoder(nn.TransformerEncoderLayer(8, 2, 16), 2)(froog.ones((5, 2, 8))).shape
+    (5, 2, 8)
+    """
+
+    def __init__(self, encoder_layer: Module, num_layers: int, norm: Module | None = None) -> None:
+        self.layers = ModuleList(copy.deepcopy(encoder_layer) for _ in range(num_layers))
+        self.num_layers, self.norm = num_layers, norm
+
+    def forward(
+        self, src: Any, mask: Any = None, src_key_padding_mask: Any = None, is_causal: bool = False
+    ) -> Tensor:
+        for layer in self.layers:
+            src = layer(src, mask, src_key_padding_mask, is_causal)
+        return src if self.norm is None else self.norm(src)

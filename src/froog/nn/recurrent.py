@@ -1,0 +1,204 @@
+"""Recurrent layers. The loop over time is plain Python, which `jit` unrolls."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from froog import autograd
+from froog import primitives as P
+from froog.nn import init
+from froog.nn._checks import chunks, expect_shape, floats, probability, view
+from froog.nn.basic import dropout, linear
+from froog.nn.module import Module
+from froog.tensor import Tensor
+
+State = list[Tensor]  # h, and for an LSTM c
+
+
+def _split(x: Tensor, count: int, axis: int) -> list[Tensor]:
+    """`chunks` whose gradient is one concatenation, and not a sum of `count` padded tensors."""
+    parts = chunks(x.detach(), count, axis)
+    zeros = x._filled(0, parts[0].shape)
+    return autograd.attach(
+        parts, [x], lambda gs: P.concat(*(zeros if g is None else g for g in gs), axis=axis)
+    )
+
+
+def _lstm(from_input: Tensor, from_state: Tensor, state: State) -> State:
+    write, keep, candidate, read = _split(from_input + from_state, 4, 1)
+    cell = P.sigmoid(keep) * state[1] + P.sigmoid(write) * P.tanh(candidate)
+    return [P.sigmoid(read) * P.tanh(cell), cell]
+
+
+def _gru(from_input: Tensor, from_state: Tensor, state: State) -> State:
+    (reset_x, keep_x, new_x), (reset_h, keep_h, new_h) = _split(from_input, 3, 1), _split(from_state, 3, 1)
+    candidate = P.tanh(new_x + P.sigmoid(reset_x + reset_h) * new_h)
+    return [candidate + P.sigmoid(keep_x + keep_h) * (state[0] - candidate)]
+
+
+class _Recurrent(Module):
+    _gates: int
+    _state_count: int
+    _advance: Callable[[Tensor, Tensor, State], State]
+
+    def __init__(self, input_size: int, hidden_size: int) -> None:
+        if hidden_size < 1:
+            raise ValueError(f"{type(self).__name__}: hidden_size must be at least 1, not {hidden_size}")
+        self.input_size, self.hidden_size = input_size, hidden_size
+
+    def _add_weights(self, suffix: str, width: int, bias: bool) -> None:
+        rows, bound = self._gates * self.hidden_size, self.hidden_size**-0.5
+        setattr(self, f"weight_ih{suffix}", init._parameter(rows, width, bound=bound))
+        setattr(self, f"weight_hh{suffix}", init._parameter(rows, self.hidden_size, bound=bound))
+        for side in "ih", "hh":
+            setattr(self, f"bias_{side}{suffix}", init._parameter(rows, bound=bound) if bias else None)
+
+    def _project(self, x: Tensor, side: str, suffix: str) -> Tensor:
+        return linear(x, getattr(self, f"weight_{side}{suffix}"), getattr(self, f"bias_{side}{suffix}"))
+
+    def _input(self, x: Any, ranks: tuple[int, int]) -> Tensor:
+        name = type(self).__name__
+        (x,) = floats(name, x)
+        if x.ndim not in ranks or x.shape[-1] != self.input_size:
+            raise ValueError(
+                f"{name}: the input must have {ranks[0]} or {ranks[1]} axes, the last of size "
+                f"{self.input_size}, not shape {x.shape}"
+            )
+        return x
+
+    def _initial(self, hx: Any, x: Tensor, shape: tuple[int, ...]) -> State:
+        if hx is None:
+            return [x._filled(0, shape)] * self._state_count
+        name, parts = type(self).__name__, hx if isinstance(hx, (tuple, list)) else [hx]
+        if len(parts) != self._state_count:
+            raise ValueError(
+                f"{name}: the state must be {'h' if self._state_count == 1 else 'a pair, (h, c)'}"
+            )
+        state = floats(name, x, *parts)[1:]
+        for part in state:
+            expect_shape(name, "the state", part, shape)
+        return state
+
+
+class _Cell(_Recurrent):
+    def __init__(self, input_size: int, hidden_size: int, bias: bool = True) -> None:
+        super().__init__(input_size, hidden_size)
+        self._add_weights("", input_size, bias)
+
+    def forward(self, x: Any, hx: Any = None) -> Any:
+        x = self._input(x, (1, 2))
+        batch, shape = x.shape[0] if x.ndim == 2 else 1, (*x.shape[:-1], self.hidden_size)
+        state = [view(part, batch, self.hidden_size) for part in self._initial(hx, x, shape)]
+        from_input = self._project(view(x, batch, self.input_size), "ih", "")
+        state = type(self)._advance(from_input, self._project(state[0], "hh", ""), state)
+        return _packed([view(part, *shape) for part in state])
+
+
+class _Stack(_Recurrent):
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        num_layers: int = 1,
+        bias: bool = True,
+        batch_first: bool = False,
+        dropout: float = 0.0,
+        bidirectional: bool = False,
+    ) -> None:
+        super().__init__(input_size, hidden_size)
+        if num_layers < 1:
+            raise ValueError(f"{type(self).__name__}: num_layers must be at least 1, not {num_layers}")
+        self.num_layers, self.batch_first, self.bidirectional = num_layers, batch_first, bidirectional
+        self.dropout = probability(type(self).__name__, "dropout", dropout)
+        for layer in range(num_layers):
+            for suffix in self._suffixes(layer):
+                self._add_weights(suffix, hidden_size * (1 + bidirectional) if layer else input_size, bias)
+
+    def _suffixes(self, layer: int) -> list[str]:
+        return [f"_l{layer}", f"_l{layer}_reverse"][: 1 + self.bidirectional]
+
+    def _scan(self, x: Tensor, state: State, suffix: str) -> tuple[Tensor, State]:
+        """One layer in one direction over (L, N, features). All its inputs go through one product."""
+        length, batch, _ = x.shape
+        steps = _split(self._project(view(x, length * batch, x.shape[2]), "ih", suffix), length, 0)
+        order, outputs = -1 if suffix.endswith("reverse") else 1, []
+        for from_input in steps[::order]:
+            state = type(self)._advance(from_input, self._project(state[0], "hh", suffix), state)
+            outputs.append(state[0])
+        return view(P.concat(*outputs[::order], axis=0), length, batch, self.hidden_size), state
+
+    def forward(self, x: Any, hx: Any = None) -> tuple[Tensor, Any]:
+        x = self._input(x, (2, 3))
+        batched = x.ndim == 3
+        swapped = batched and self.batch_first
+        x = P.permute(x, axes=(1, 0, 2)) if swapped else x
+        length, batch, count = (
+            x.shape[0],
+            x.shape[1] if batched else 1,
+            self.num_layers * (1 + self.bidirectional),
+        )
+        if not length:
+            raise ValueError(f"{type(self).__name__}: the sequence is empty; it needs at least one step")
+        shape = (count, *x.shape[1:-1], self.hidden_size)
+        parts = [view(part, count * batch, self.hidden_size) for part in self._initial(hx, x, shape)]
+        starts = zip(*(chunks(part, count, 0) for part in parts))
+        x, finals = view(x, length, batch, self.input_size), []
+        for layer in range(self.num_layers):
+            x = dropout(x, self.dropout, self.training) if layer else x
+            scans = [self._scan(x, list(next(starts)), suffix) for suffix in self._suffixes(layer)]
+            x = P.concat(*(output for output, _ in scans), axis=2) if self.bidirectional else scans[0][0]
+            finals += [state for _, state in scans]
+        x = P.permute(x, axes=(1, 0, 2)) if swapped else x if batched else view(x, length, x.shape[2])
+        return x, _packed([view(P.concat(*part, axis=0), *shape) for part in zip(*finals)])
+
+
+def _packed(state: State) -> Any:
+    return state[0] if len(state) == 1 else tuple(state)
+
+
+class LSTM(_Stack):
+    """Maps (L, N, input_size) to (L, N, directions * hidden_size); with `batch_first`, N comes first.
+
+    Also takes and returns the state (h, c), each (directions * num_layers, N, hidden_size).
+
+    >>> output, (h, c) = nn.LSTM(3, 8)(froog.ones((5, 2, 3)))
+    >>> output.shape, h.shape
+    ((5, 2, 8), (1, 2, 8))
+    """
+
+    _gates, _state_count, _advance = 4, 2, _lstm
+
+
+class GRU(_Stack):
+    """Maps (L, N, input_size) to (L, N, directions * hidden_size); with `batch_first`, N comes first.
+
+    Also takes and returns the state, (directions * num_layers, N, hidden_size).
+
+    >>> output, h = nn.GRU(3, 8, bidirectional=True)(froog.ones((5, 2, 3)))
+    >>> output.shape, h.shape
+    ((5, 2, 16), (2, 2, 8))
+    """
+
+    _gates, _state_count, _advance = 3, 1, _gru
+
+
+class LSTMCell(_Cell):
+    """One step of an LSTM: (N, input_size) and (h, c), each (N, hidden_size), give the next (h, c).
+
+    >>> h, c = nn.LSTMCell(3, 8)(froog.ones((2, 3)))
+    >>> h.shape
+    (2, 8)
+    """
+
+    _gates, _state_count, _advance = 4, 2, _lstm
+
+
+class GRUCell(_Cell):
+    """One step of a GRU: (N, input_size) and h, (N, hidden_size), give the next h.
+
+    >>> nn.GRUCell(3, 8)(froog.ones((2, 3))).shape
+    (2, 8)
+    """
+
+    _gates, _state_count, _advance = 3, 1, _gru
