@@ -128,8 +128,8 @@ class _Use:
 
     def _refuse(self, _: Any) -> None:
         raise RuntimeError(
-            f"{self.name}: a backward() on arrays cannot be differentiated, as jvp and second derivatives "
-            f"need; write the operation with froog's functions"
+            f"{self.name}: a backward() on arrays cannot be differentiated, as jvp and second "
+            f"derivatives need; write the operation with froog's functions"
         )
 
     def _forget(self) -> int:
@@ -161,8 +161,8 @@ class _Use:
             value = self._received("forward", self.operation.forward(ctx, *args, **self.kwargs))
         if self.shape not in (None, value.shape):
             raise ValueError(
-                f"{self.name}: forward returned shape {self.shape} and then {value.shape}; under jit and vmap "
-                f"the shape must not depend on the values"
+                f"{self.name}: forward returned shape {self.shape} and then {value.shape}; under jit "
+                f"and vmap the shape must not depend on the values"
             )
         self.contexts.append(ctx)
         return value, len(self.contexts) - 1

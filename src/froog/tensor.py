@@ -7,7 +7,7 @@ import os
 import warnings
 import weakref
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from froog.dispatch import Buffer, Shape, context, using
 from froog.dtypes import DType, is_float
 from froog.methods import Methods
 
-__all__ = ["Tensor"]
+__all__ = ["Function", "Tensor", "register"]
 
 
 class Tensor(Methods):
@@ -291,3 +291,16 @@ def _warn_of_lost_gradient() -> None:
             "backward(accumulate=True); to drop them on purpose, call the optimizer's zero_grad() first.",
             stacklevel=4,
         )
+
+
+if TYPE_CHECKING:
+    from froog.custom import Function, register
+else:
+
+    def __getattr__(name: str) -> Any:
+        """froog 0.5 kept these two here."""
+        if name not in ("Function", "register"):
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from froog import custom
+
+        return getattr(custom, name)

@@ -1,0 +1,5 @@
+"""Where froog 0.5 kept `MetalDevice`."""
+
+from froog.gpu.device import MetalDevice
+
+__all__ = ["MetalDevice"]
