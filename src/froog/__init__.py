@@ -167,7 +167,9 @@ from froog.jitting import jit
 from froog.random import seed
 
 if TYPE_CHECKING:
-    from froog import data, distributed, gpu, gradcheck, gradient, models, nn, ops, optim, trees, utils
+    from froog import data, gpu, gradcheck, gradient, models, nn, ops, optim, utils
+    from froog import distributed as distributed
+    from froog import trees as trees
     from froog.formats import load, save
     from froog.gpu import (
         Device,
@@ -230,8 +232,8 @@ __all__ = [
     "sqrt", "exp", "expm1", "log", "log1p", "sin", "cos", "tanh", "sigmoid", "erf", "relu", "rsqrt", "log2",
     "log10", "tan", "asin", "acos", "atan", "sinh", "cosh", "asinh", "acosh", "atanh", "atan2", "hypot",
     "logaddexp",
-    # loaded on first use
-    "data", "distributed", "gpu", "gradcheck", "gradient", "models", "nn", "ops", "optim", "trees", "utils",
+    # loaded on first use; `distributed` and `trees` are too, but a star import should not start them
+    "data", "gpu", "gradcheck", "gradient", "models", "nn", "ops", "optim", "utils",
     "load", "save", "checkpoint", "grad", "jvp", "value_and_grad", "vjp", "vmap", "Device", "MetalDevice",
     "OpenCLDevice", "allocate_buffer", "download_tensor", "get_available_devices", "get_device",
     "is_buffer", "set_device", "synchronize", "upload_tensor",

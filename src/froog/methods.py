@@ -1,4 +1,4 @@
-"""The operator and method spellings of froog's functions, and Python's protocols for tensors.
+"""The method spellings of froog's functions.
 
 A function that takes a tensor first is listed in the class as it is, which makes it a method with the
 same signature and documentation, and adds no call.
@@ -6,19 +6,12 @@ same signature and documentation, and adds no call.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-import froog
-from froog import autograd, backends, dtypes
 from froog import primitives as P
-from froog.dispatch import TraceError, context
 from froog.functions import (
     creation,
     elementwise,
-    exchange,
     indexing,
     logic,
     manipulation,
@@ -29,177 +22,10 @@ from froog.functions import (
 )
 from froog.functions.arguments import Axes
 from froog.legacy_methods import LegacyMethods, sizes
+from froog.operators import Operators, Protocols
 
 if TYPE_CHECKING:
     from froog.tensor import Tensor
-
-
-def _reflected(function: Callable[[Any, Any], Tensor]) -> Callable[[Any, Any], Tensor]:
-    return lambda self, other: function(other, self)
-
-
-def _in_place(symbol: str, function: Callable[[Any, Any], Tensor]) -> Callable[[Any, Any], Tensor]:
-    return lambda self, other: self._update(symbol, function(self, other))
-
-
-def _is_operand(value: Any) -> bool:
-    return isinstance(
-        value, (Operators, int, float, list, tuple, np.ndarray, np.number, np.bool_)
-    ) or hasattr(value, "_as_tensor")
-
-
-class Operators:
-    __add__ = elementwise.add
-    __radd__ = _reflected(elementwise.add)
-    __iadd__ = _in_place("+=", elementwise.add)
-    __sub__ = elementwise.subtract
-    __rsub__ = _reflected(elementwise.subtract)
-    __isub__ = _in_place("-=", elementwise.subtract)
-    __mul__ = elementwise.multiply
-    __rmul__ = _reflected(elementwise.multiply)
-    __imul__ = _in_place("*=", elementwise.multiply)
-    __truediv__ = elementwise.divide
-    __rtruediv__ = _reflected(elementwise.divide)
-    __itruediv__ = _in_place("/=", elementwise.divide)
-    __floordiv__ = elementwise.floor_divide
-    __rfloordiv__ = _reflected(elementwise.floor_divide)
-    __ifloordiv__ = _in_place("//=", elementwise.floor_divide)
-    __mod__ = elementwise.remainder
-    __rmod__ = _reflected(elementwise.remainder)
-    __imod__ = _in_place("%=", elementwise.remainder)
-    __pow__ = elementwise.pow
-    __rpow__ = _reflected(elementwise.pow)
-    __ipow__ = _in_place("**=", elementwise.pow)
-    __matmul__ = products.matmul
-    __rmatmul__ = _reflected(products.matmul)
-    __imatmul__ = _in_place("@=", products.matmul)
-    __and__ = logic.bitwise_and
-    __rand__ = _reflected(logic.bitwise_and)
-    __iand__ = _in_place("&=", logic.bitwise_and)
-    __or__ = logic.bitwise_or
-    __ror__ = _reflected(logic.bitwise_or)
-    __ior__ = _in_place("|=", logic.bitwise_or)
-    __xor__ = logic.bitwise_xor
-    __rxor__ = _reflected(logic.bitwise_xor)
-    __ixor__ = _in_place("^=", logic.bitwise_xor)
-    __lshift__ = logic.bitwise_left_shift
-    __rlshift__ = _reflected(logic.bitwise_left_shift)
-    __ilshift__ = _in_place("<<=", logic.bitwise_left_shift)
-    __rshift__ = logic.bitwise_right_shift
-    __rrshift__ = _reflected(logic.bitwise_right_shift)
-    __irshift__ = _in_place(">>=", logic.bitwise_right_shift)
-    __lt__ = logic.less
-    __le__ = logic.less_equal
-    __gt__ = logic.greater
-    __ge__ = logic.greater_equal
-    __neg__ = elementwise.negative
-    __pos__ = elementwise.positive
-    __abs__ = elementwise.abs
-    __invert__ = logic.bitwise_invert
-
-    def __eq__(self, other: Any) -> Tensor:  # type: ignore[override]
-        return logic.equal(self, other) if _is_operand(other) else NotImplemented
-
-    def __ne__(self, other: Any) -> Tensor:  # type: ignore[override]
-        return logic.not_equal(self, other) if _is_operand(other) else NotImplemented
-
-    __hash__ = object.__hash__
-
-    def __getitem__(self: Any, index: Any) -> Tensor:
-        return indexing.read(self, index)
-
-    def __setitem__(self: Any, index: Any, values: Any) -> None:
-        self._update("indexing", indexing.written(self, index, values))
-
-
-class Protocols:
-    def __repr__(self: Any) -> str:
-        details = "" if self.dtype == dtypes.float32 else f", dtype={self.dtype}"
-        details += "" if self.device == "cpu" else f", device={self.device!r}"
-        try:
-            values = np.asarray(self._read())
-        except TraceError:
-            return f"Tensor(<traced>, shape={self.shape}{details})"
-        values = values.astype(np.float32) if self.dtype.name == "bfloat16" else values
-        details = details if self.size else f", shape={self.shape}{details}"
-        return f"Tensor({np.array2string(values, separator=', ', prefix='Tensor(')}{details})"
-
-    def __format__(self: Any, spec: str) -> str:
-        return format(self.item(), spec) if spec else repr(self)
-
-    def __len__(self: Any) -> int:
-        if not self.shape:
-            raise TypeError("len: a tensor of shape () has no length")
-        return self.shape[0]
-
-    def __iter__(self: Any) -> Iterator[Tensor]:
-        if not self.shape:
-            raise TypeError("iter: a tensor of shape () has no rows")
-        return self._rows(self._alias())
-
-    @staticmethod
-    def _rows(x: Tensor) -> Iterator[Tensor]:
-        yield from manipulation.unstack(x)  # not before the first is asked for: `np.iterable` asks for none
-
-    def __contains__(self: Any, value: Any) -> bool:
-        return _is_operand(value) and bool(reductions.any(self == value))
-
-    def __bool__(self: Any) -> bool:
-        if self.size == 1:
-            return bool(self.item())
-        if self.dtype == dtypes.boolean:
-            raise ValueError(f"bool: a mask of shape {self.shape} is not one truth value; use any() or all()")
-        return self.size > 0
-
-    def __int__(self: Any) -> int:
-        return int(self.item())
-
-    def __float__(self: Any) -> float:
-        return float(self.item())
-
-    def __complex__(self: Any) -> complex:
-        return complex(self.item())
-
-    def __index__(self: Any) -> int:
-        if self.dtype.kind not in "iu" or self.size != 1:
-            raise TypeError(f"only one integer can be an index, not {self.dtype} of shape {self.shape}")
-        return self.item()
-
-    def __array__(self: Any, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        if copy is False and self.device != "cpu":
-            raise ValueError(f"__array__: a tensor on {self.device} needs a copy, which copy=False forbids")
-        return np.asarray(self.numpy(), dtype, copy=copy)
-
-    def __array_namespace__(self, *, api_version: str | None = None) -> Any:
-        if api_version not in (None, "2021.12", "2022.12", "2023.12", "2024.12"):
-            raise ValueError(f"froog follows the Array API standard up to 2024.12, not {api_version!r}")
-        return froog
-
-    def __dlpack__(self: Any, **options: Any) -> Any:
-        return exchange.export(self, **options)
-
-    def __dlpack_device__(self: Any) -> tuple[int, int]:
-        return (exchange.CPU, 0) if self.device == "cpu" else self.data.__dlpack_device__()
-
-    def __getstate__(self: Any) -> dict[str, Any]:
-        """The values, the device, the gradient and whether one is wanted; not the graph."""
-        attributes = {name: value for name, value in vars(self).items() if name not in ("_buffer", "_node")}
-        return {
-            "version": 1,
-            "values": self.numpy(),
-            "device": self.device,
-            "requires_grad": self.requires_grad,
-            "attributes": attributes,
-        }
-
-    def __setstate__(self: Any, state: dict[str, Any]) -> None:
-        if state.get("version") != 1:
-            raise ValueError(
-                f"pickle: this tensor has format {state.get('version')}, and froog reads format 1"
-            )
-        self._buffer = context.mode.place(state["values"], backends.resolve(state["device"]))
-        self._own(autograd.Node((), (), self.shape) if state["requires_grad"] else None)
-        vars(self).update(state["attributes"])
 
 
 class Methods(Operators, Protocols, LegacyMethods):

@@ -14,6 +14,11 @@ from froog.dtypes import DType, category
 _NUMBER_TYPES = {bool: dtypes.boolean, int: dtypes.int64, float: dtypes.float32}
 
 
+def refuse_listed_tensors(name: str, operand: Any) -> None:
+    if isinstance(operand, (list, tuple)) and any(isinstance(part, tensors.Tensor) for part in operand):
+        raise TypeError(f"{name}: a list of tensors would lose its gradients; join it with froog.stack")
+
+
 def _rank(name: str, operand: Any) -> tuple[int, DType]:
     """An operand's type, and its say in the result's: tensors with axes most, Python numbers least."""
     if isinstance(operand, tensors.Tensor):
@@ -22,8 +27,7 @@ def _rank(name: str, operand: Any) -> tuple[int, DType]:
         return 0, _NUMBER_TYPES[type(operand)]
     if hasattr(operand, "_as_tensor"):
         return 0, dtypes.float32
-    if isinstance(operand, (list, tuple)) and any(isinstance(part, tensors.Tensor) for part in operand):
-        raise TypeError(f"{name}: a list of tensors would lose its gradients; join it with froog.stack")
+    refuse_listed_tensors(name, operand)
     dtype = np.asarray(operand).dtype
     if dtype.kind not in "biuf" and dtype.name != "bfloat16":
         raise TypeError(f"{name}: expected a tensor, a number or an array, not {type(operand).__name__}")

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 import froog.tensor as tensors
-from froog import autograd, dtypes
+from froog import autograd, dtypes, promotion
 from froog import primitives as P
 from froog.dispatch import Shape, TraceError, context
 from froog.dtypes import DType
@@ -39,6 +39,7 @@ def tensor(name: str, x: Any, device: str = "cpu") -> Tensor:
         return x
     if hasattr(x, "_as_tensor"):
         return tensors.constant(x, dtypes.float32, device)
+    promotion.refuse_listed_tensors(name, x)
     array = to_array(name, x)
     return tensors.constant(array, array.dtype, device)
 

@@ -208,7 +208,7 @@ def arange(
         )
         x = cast(x * stride + first, _dtype(dtype, dtypes.int64)) if first or stride != 1 else x
     else:  # on the host, in float64, so that each value is rounded once
-        x = tensors.constant(np.arange(first, end, stride, np.float64), _dtype(dtype), _device(device))
+        x = tensors.constant(np.arange(first, end, stride, dtype=np.float64), _dtype(dtype), _device(device))
     return leaf(x, requires_grad)
 
 

@@ -106,7 +106,7 @@ def finfo(type: Any, /) -> FloatInfo:
     if dtype.name == "bfloat16":
         import ml_dtypes
 
-        info = ml_dtypes.finfo(dtype)
+        info: Any = ml_dtypes.finfo(dtype)
     else:
         info = np.finfo(dtype)
     return FloatInfo(info.bits, float(info.eps), float(info.max), float(info.min), float(info.tiny), dtype)
