@@ -1,0 +1,5 @@
+import sys
+
+from froog.cli import main
+
+sys.exit(main())

@@ -1,0 +1,204 @@
+"""The training loop of `froog train`, and its checkpoints."""
+
+from __future__ import annotations
+
+import math
+import signal
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import froog
+from froog import optim
+from froog.data import batches
+from froog.models import Classifier
+from froog.models.loading import description_of
+from froog.nn import functional as F
+from froog.tensor import Tensor
+
+_CHECKPOINT_VERSION = 1
+_SECONDS_BETWEEN_CHECKPOINTS = 60
+_WARM_UP = 0.05  # of all steps
+_TEST_PIXELS = 250 * 28 * 28  # in a batch, unless training takes more
+
+
+@dataclass(frozen=True)
+class Settings:
+    """All that decides the result of a run. Each is an option of the command."""
+
+    data: str
+    model: str
+    pretrained: bool
+    weights: str | None
+    size: int | None
+    validation: float
+    epochs: int
+    batch_size: int
+    lr: float
+    seed: int
+
+
+@dataclass(frozen=True)
+class Examples:
+    """`train` and `test` are what `batches` takes. `fingerprint` changes when the data does."""
+
+    train: tuple[Any, ...]
+    test: tuple[Any, ...]
+    held_out: str  # what to call the second part
+    fingerprint: str
+
+
+class Run:
+    """A model on its way through the epochs. It can be saved after any step, and goes on exactly."""
+
+    def __init__(
+        self, model: Classifier, examples: Examples, settings: Settings, device: str, eager: bool
+    ) -> None:
+        self.model, self.examples, self.settings = model.to(device), examples, settings
+        self.optimizer = optimizer = optim.Adam(model.parameters(), lr=settings.lr)
+        size = min(settings.batch_size, len(examples.train[0]))
+        self.loader = batches(*examples.train, size=size, shuffle=True, drop_last=True, seed=settings.seed)
+        self.losses: list[float] = []  # one for each step
+        self.history: list[dict[str, float]] = []  # one for each epoch
+        self.predictions = np.zeros((2, 0), np.int64)  # the true and the predicted classes at the last test
+
+        def step(images: Tensor, labels: Tensor) -> Tensor:
+            loss = F.cross_entropy(model(images.to(device)), labels.to(device))
+            loss.backward()
+            optimizer.step()
+            return loss
+
+        def judge(images: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+            with froog.no_grad():
+                logits = model(images.to(device))
+                return F.cross_entropy(logits, labels.to(device), reduction="sum"), logits.argmax(axis=1)
+
+        self.step = step if eager else froog.jit(step)
+        self.judge = judge if eager else froog.jit(judge)
+
+    def train(self, checkpoint: Path) -> None:
+        from tqdm import tqdm
+
+        steps = self.settings.epochs * len(self.loader)
+        bar = tqdm(total=steps, initial=len(self.losses), unit="step", disable=None, leave=False)
+        saved_at = time.monotonic()
+        with bar, _deferred_interrupts() as interrupted:
+            while len(self.history) < self.settings.epochs:
+                epoch = f"epoch {len(self.history) + 1}/{self.settings.epochs}"
+                bar.set_description(epoch)
+                self.model.train()
+                for images, labels in self.loader:
+                    self.optimizer.lr = self.settings.lr * _schedule(len(self.losses), steps)
+                    self.losses.append(_finite(self.step(images, labels).item()))
+                    bar.set_postfix_str(f"loss {self.losses[-1]:.3f}", refresh=False)
+                    bar.update()
+                    if interrupted.is_set():
+                        self.save(checkpoint)
+                        raise KeyboardInterrupt("interrupted; add --resume to go on from here")
+                    if time.monotonic() - saved_at > _SECONDS_BETWEEN_CHECKPOINTS:
+                        saved_at = self.save(checkpoint)
+                self.history.append(result := self.test())
+                saved_at = self.save(checkpoint)
+                accuracy = f"{self.examples.held_out} accuracy {result['test_accuracy']:.2%}"
+                bar.write(f"{epoch}: loss {result['train_loss']:.4f}, {accuracy}", file=sys.stderr)
+
+    def test(self) -> dict[str, float]:
+        self.model.eval()
+        size = max(self.settings.batch_size, _TEST_PIXELS // math.prod(self.model.preprocessing.size))
+        total_loss, pairs = 0.0, []
+        for images, labels in batches(*self.examples.test, size=size):
+            loss, predicted = self.judge(images, labels)
+            total_loss += _finite(loss.item())
+            pairs.append([labels.numpy(), predicted.numpy()])
+        true, predicted = self.predictions = np.concatenate(pairs, axis=1)
+        return {
+            "train_loss": float(np.mean(self.losses[-len(self.loader) :])),
+            "test_loss": total_loss / len(true),
+            "test_accuracy": float(np.mean(true == predicted)),
+        }
+
+    def confusion(self) -> np.ndarray:
+        """Counts of `[true, predicted]` classes at the last test."""
+        counts = np.zeros((len(self.model.classes),) * 2, np.int64)
+        np.add.at(counts, tuple(self.predictions), 1)
+        return counts
+
+    def save(self, path: Path) -> float:
+        """Write a checkpoint, and return the time. `models.load` reads it as a model, too."""
+        state = {
+            "version": _CHECKPOINT_VERSION,
+            "settings": asdict(self.settings),
+            "fingerprint": self.examples.fingerprint,
+            "model": self.model.state_dict(),
+            "optimizer": self.optimizer.state_dict(),
+            "loader": self.loader.state_dict(),
+            "random": list(np.random.get_state()),  # the source of dropout's keys
+            "losses": np.array(self.losses),
+            "history": self.history,
+            "predictions": self.predictions,
+        }
+        froog.save(state, path, description_of(self.model))
+        return time.monotonic()
+
+    def restore(self, state: dict[str, Any]) -> None:
+        if state["fingerprint"] != self.examples.fingerprint:
+            raise ValueError(
+                f"cannot resume: the data in {self.settings.data} is not what the run began with; "
+                f"put it back, or leave out --resume to start again"
+            )
+        self.optimizer.load_state_dict(state["optimizer"])
+        self.loader.load_state_dict(state["loader"])
+        kind, keys, *rest = state["random"]
+        np.random.set_state((kind, np.asarray(keys), *rest))
+        self.losses, self.history = state["losses"].tolist(), list(state["history"])
+        self.predictions = np.asarray(state["predictions"])
+
+
+def read_checkpoint(path: Path) -> dict[str, Any]:
+    state = froog.load(path)
+    if not isinstance(state, dict) or not {"version", "settings"} <= state.keys():
+        raise ValueError(f"{path} is not a checkpoint of `froog train`")
+    if state["version"] != _CHECKPOINT_VERSION:
+        raise ValueError(f"{path} has format version {state['version']}; upgrade froog to read it")
+    return state
+
+
+def _schedule(step: int, steps: int) -> float:
+    """The share of the full learning rate: a quick rise, then half a cosine down to zero."""
+    return min(1, (step + 1) / (_WARM_UP * steps)) * (1 + math.cos(math.pi * step / steps)) / 2
+
+
+def _finite(loss: float) -> float:
+    if not math.isfinite(loss):
+        raise ValueError(f"training diverged: the loss is {loss}. Try a lower --lr")
+    return loss
+
+
+@contextmanager
+def _deferred_interrupts() -> Iterator[threading.Event]:
+    """Turn the first Ctrl-C or SIGTERM into an event, so that no step is cut short. The next stops all."""
+    interrupted = threading.Event()
+
+    def on_signal(*_: object) -> None:
+        if interrupted.is_set():
+            raise KeyboardInterrupt
+        interrupted.set()
+
+    kinds = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    before = {kind: signal.signal(kind, on_signal) for kind in kinds}
+    try:
+        yield interrupted
+    except Exception:
+        if interrupted.is_set():  # Ctrl-C also reaches a running C compiler, whose failure is no news
+            raise KeyboardInterrupt from None
+        raise
+    finally:
+        for kind, handler in before.items():
+            signal.signal(kind, handler)
