@@ -46,7 +46,7 @@ class Batching(modes.Layer):
     def __init__(self, level: Level) -> None:
         super().__init__()
         self.level = level
-        self.written: dict[int, tuple[weakref.ref[Tensor], Buffer, Node | None]] = {}
+        self.written: list[tuple[weakref.ref[Tensor], Buffer, Node | None]] = []
 
     def owns(self, tensor: Tensor) -> bool:
         return type(tensor._buffer) is Batched and tensor._buffer.level is self.level
@@ -94,19 +94,19 @@ class Batching(modes.Layer):
             return
         self.parent.touch(owner, attribute, writing)
         if writing and attribute == "_buffer":
-            self.written[id(owner)] = weakref.ref(owner), owner._buffer, owner._node
+            self.written.append((weakref.ref(owner), owner._buffer, owner._node))
 
     def undo_leaks(self) -> bool:
-        """Restore the tensors that outlive `vmap` but were given one example's value. Were there any?"""
-        leaked = False
-        for reference, buffer, node in self.written.values():
-            if (tensor := reference()) is not None and self.owns(tensor):
-                tensor._buffer, tensor._node, leaked = buffer, node, True
+        """Was a tensor that outlives `vmap` given one example's value? If so, every write is undone."""
+        alive = [(t, buffer, node) for ref, buffer, node in self.written if (t := ref()) is not None]
+        leaked = any(self.owns(tensor) for tensor, *_ in alive)
+        for tensor, buffer, node in reversed(alive) if leaked else ():
+            tensor._buffer, tensor._node = buffer, node
         return leaked
 
 
 def attach(results: Sequence[Tensor], inputs: Sequence[Tensor], pullback: Pullback) -> list[Tensor]:
-    """`autograd.attach`, in the outer graph of each `vmap` in force as well."""
+    """`autograd.attach` for results with no graph of primitives: each `vmap` gets the rule too."""
     mode = next((mode for mode in modes.in_force() if isinstance(mode, Batching)), None)
     if mode is None:
         return autograd.attach(results, inputs, pullback)

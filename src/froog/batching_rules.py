@@ -21,7 +21,7 @@ from froog.tensor import Tensor
 class Operand(NamedTuple):
     tensor: Tensor
     batched: bool  # whether the tensor's first axis is the batch; if not, all examples share the tensor
-    count: int  # of examples
+    examples: int
 
     @property
     def shape(self) -> Shape:
@@ -29,26 +29,26 @@ class Operand(NamedTuple):
         return self.tensor.shape[self.batched :]
 
     def full(self) -> Tensor:
-        return self.tensor if self.batched else P.broadcast(self.tensor, shape=(self.count, *self.shape))
+        return self.tensor if self.batched else P.broadcast(self.tensor, shape=(self.examples, *self.shape))
 
     def with_rank(self, rank: int) -> Tensor:
         """Ready to broadcast against examples of `rank` axes."""
         if not self.batched or len(self.shape) == rank:
             return self.tensor
-        return P.reshape(self.tensor, shape=(self.count, *(1,) * (rank - len(self.shape)), *self.shape))
+        return P.reshape(self.tensor, shape=(self.examples, *(1,) * (rank - len(self.shape)), *self.shape))
 
     def folded(self) -> Tensor:
         """(B, N, ...) as (B * N, ...)."""
-        return P.reshape(self.full(), shape=(self.count * self.shape[0], *self.shape[1:]))
+        return P.reshape(self.full(), shape=(self.examples * self.shape[0], *self.shape[1:]))
 
     def unfold(self, result: Tensor) -> Tensor:
-        return P.reshape(result, shape=(self.count, self.shape[0], *result.shape[1:]))
+        return P.reshape(result, shape=(self.examples, self.shape[0], *result.shape[1:]))
 
     def in_channels(self) -> Tensor:
         """(B, N, C, H, W) as (N, B * C, H, W)."""
         n, channels, *image = self.shape
         return P.reshape(
-            P.permute(self.full(), axes=(1, 0, 2, 3, 4)), shape=(n, self.count * channels, *image)
+            P.permute(self.full(), axes=(1, 0, 2, 3, 4)), shape=(n, self.examples * channels, *image)
         )
 
 
@@ -63,7 +63,7 @@ def _shifted(primitive: Primitive, *operands: Operand, **params: Any) -> Any:
         params["axis"] += 1
     if "axes" in params:
         params["axes"] = tuple(axis + 1 for axis in params["axes"])
-    for name, first in (("shape", operands[0].count), ("starts", 0), ("steps", 1)):
+    for name, first in (("shape", operands[0].examples), ("starts", 0), ("steps", 1)):
         if name in params:
             params[name] = (first, *params[name])
     return primitive(*(x.full() for x in operands), **params)
@@ -74,11 +74,11 @@ def _permute(primitive: Primitive, x: Operand, axes: Shape) -> Any:
 
 
 def _broadcast(primitive: Primitive, x: Operand, shape: Shape) -> Any:
-    return primitive(x.with_rank(len(shape)), shape=(x.count, *shape))
+    return primitive(x.with_rank(len(shape)), shape=(x.examples, *shape))
 
 
 def _iota(primitive: Primitive, x: Operand, shape: Shape) -> Any:
-    return P.broadcast(primitive(x.tensor._scalar(0), shape=shape), shape=(x.count, *shape))
+    return P.broadcast(primitive(x.tensor._scalar(0), shape=shape), shape=(x.examples, *shape))
 
 
 def _matmul(primitive: Primitive, a: Operand, b: Operand) -> Any:
@@ -95,7 +95,7 @@ def _folded(primitive: Primitive, *operands: Operand, **params: Any) -> Any:
     """For operations that have a batch axis already: the two become one."""
     first = operands[0]
     if "shape" in params:
-        params["shape"] = (first.count * params["shape"][0], *params["shape"][1:])
+        params["shape"] = (first.examples * params["shape"][0], *params["shape"][1:])
     result = primitive(*(x.folded() for x in operands), **params)
     return first.unfold(result) if isinstance(result, Tensor) else [first.unfold(part) for part in result]
 
@@ -108,27 +108,29 @@ def _pool(primitive: Primitive, *operands: Operand, **params: Any) -> Any:
 def _conv(primitive: Primitive, x: Operand, w: Operand, groups: int, **params: Any) -> Any:
     if not w.batched:
         if "shape" in params:
-            params["shape"] = (x.count * x.shape[0], *params["shape"][1:])
+            params["shape"] = (x.examples * x.shape[0], *params["shape"][1:])
         return x.unfold(primitive(x.folded(), w.tensor, groups=groups, **params))
     # Each example has filters of its own, so it becomes groups of its own.
     if "shape" in params:
         n, channels, *image = params["shape"]
-        params["shape"] = (n, x.count * channels, *image)
-    result = primitive(x.in_channels(), w.folded(), groups=groups * x.count, **params)
+        params["shape"] = (n, x.examples * channels, *image)
+    result = primitive(x.in_channels(), w.folded(), groups=groups * x.examples, **params)
     n, channels, *image = result.shape
-    return P.permute(P.reshape(result, shape=(n, x.count, channels // x.count, *image)), axes=(1, 0, 2, 3, 4))
+    return P.permute(
+        P.reshape(result, shape=(n, x.examples, channels // x.examples, *image)), axes=(1, 0, 2, 3, 4)
+    )
 
 
 def _conv_weight(
     primitive: Primitive, x: Operand, y: Operand, shape: Shape, groups: int, **params: Any
 ) -> Any:
-    stacked = (x.count * shape[0], *shape[1:])
-    result = primitive(x.in_channels(), y.in_channels(), shape=stacked, groups=groups * x.count, **params)
-    return P.reshape(result, shape=(x.count, *shape))
+    stacked = (x.examples * shape[0], *shape[1:])
+    result = primitive(x.in_channels(), y.in_channels(), shape=stacked, groups=groups * x.examples, **params)
+    return P.reshape(result, shape=(x.examples, *shape))
 
 
 def _host(primitive: Primitive, *operands: Operand, function: Callable[..., Any], results: Any) -> Any:
-    count, batched = operands[0].count, [x.batched for x in operands]
+    count, batched = operands[0].examples, [x.batched for x in operands]
 
     def for_each_example(*arrays: np.ndarray) -> list[np.ndarray]:
         stacks = [np.empty((count, *shape), dtype) for shape, dtype in results]
@@ -160,6 +162,8 @@ RULES: dict[Primitive, Callable[..., Any]] = {
 
 
 def rule_for(primitive: Primitive) -> Callable[..., Any] | None:
-    if primitive.infer in (shapes.elementwise, shapes.comparison):
-        return _elementwise
-    return RULES.get(primitive)
+    """None for a composite that is to run as its composition."""
+    cellwise = primitive.infer in (shapes.elementwise, shapes.comparison)
+    return (
+        _elementwise if cellwise and not isinstance(primitive, composites.Composite) else RULES.get(primitive)
+    )

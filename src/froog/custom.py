@@ -137,7 +137,7 @@ class _Use:
         return 0
 
     def _trial(self) -> Spec:
-        """The result's shape and dtype, from a run on ones that leaves NumPy's random numbers as they were."""
+        """The result's shape and dtype, from a run on ones that uses up no random numbers."""
         state = np.random.get_state()
         try:
             with np.errstate(all="ignore"):

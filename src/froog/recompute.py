@@ -14,6 +14,7 @@ from froog.dispatch import Buffer, Shape, context, using
 from froog.dtypes import DType
 from froog.tensor import Tensor, wrap
 
+_RESULT = object()  # holds the place of a tensor among the results
 _CHANGED = (
     "checkpoint: the function did something else when it ran again for the backward pass. It must use the "
     "same tensors both times; in a loop, write checkpoint(layer), not checkpoint(lambda x: layer(x))"
@@ -27,7 +28,7 @@ class _Watching(modes.Layer):
         super().__init__()
         self.tensors: dict[int, tuple[weakref.ref[Tensor], Tensor]] = {}
         self.drawn: list[Buffer] = []
-        self.training: list[tuple[dict[str, Any], bool]] = []
+        self.training: list[tuple[Any, bool]] = []
 
     def read(self, tensor: Tensor) -> Buffer:
         buffer, known = self.parent.read(tensor), self.tensors.get(id(tensor))
@@ -42,8 +43,8 @@ class _Watching(modes.Layer):
     def touch(self, owner: Any, attribute: str, writing: bool = False) -> None:
         if attribute == "_buffer":
             self.read(owner)
-        elif attribute == "attributes" and "training" in vars(owner):
-            self.training.append((vars(owner), owner.training))
+        elif attribute == "attributes" and hasattr(owner, "training"):
+            self.training.append((owner, owner.training))
         self.parent.touch(owner, attribute, writing)
 
     def survivors(self, start: int) -> list[tuple[Tensor, Tensor]]:
@@ -105,15 +106,15 @@ def call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, 
     state = watching.survivors(start.time)
 
     def run_again() -> list[Tensor]:
-        flags = [(attributes, attributes["training"]) for attributes, _ in watching.training]
+        switched = [(layer, was, layer.training) for layer, was in watching.training if layer.training != was]
         try:
-            for attributes, training in watching.training:
-                attributes["training"] = training
+            for layer, was, _ in switched:
+                layer.training = was
             with _Repeating(state, watching.drawn).entered(), using(recording=True, autocast=autocast):
                 return _tensors(run(P.barrier)[0])
         finally:
-            for attributes, training in flags:
-                attributes["training"] = training
+            for layer, _, now in switched:
+                layer.training = now
 
     def pullback(gradients: list[Tensor | None]) -> list[Tensor | None]:
         restart = Node((), (), None)
@@ -121,9 +122,6 @@ def call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, 
 
     attached = iter(autograd.attach(results, [wrap(None, source) for source in sources], pullback))
     return nesting.unflatten(structure, [next(attached) if leaf is _RESULT else leaf for leaf in leaves])
-
-
-_RESULT = object()
 
 
 def _pull(

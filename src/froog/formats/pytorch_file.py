@@ -134,7 +134,7 @@ def read_legacy(file: BinaryIO) -> Any:
     if following() != _LEGACY_MAGIC:
         raise ValueError("it is a pickle, but not one that torch.save wrote")
     _version, _system, state, keys = following(), following(), following(), following()
-    if sorted(keys) != sorted(storages.arrays):
+    if len(keys) != len(storages.arrays) or set(map(str.__str__, keys)) != set(storages.arrays):
         raise ValueError("its list of storages is damaged")
     for key in keys:
         if int.from_bytes(file.read(8), "little") != storages.arrays[key].size:

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from typing import Any, BinaryIO
 
 from froog.formats.arrays import MAX_DEPTH
+from froog.tensor import Tensor
 
 _LITERALS = {
     *("INT", "BININT", "BININT1", "BININT2", "LONG", "LONG1", "LONG4", "FLOAT", "BINFLOAT"),
@@ -28,6 +29,8 @@ _EMPTY: dict[str, Callable[[], Any]] = {
     "EMPTY_DICT": dict,
     "EMPTY_SET": set,
 }
+_BRANCHES = (dict, list, tuple, set)
+_LEAVES = (Tensor, str, bytes, bool, int, float, type(None))
 _MAX_KEY = 1000  # values within one key
 
 
@@ -94,6 +97,7 @@ def unpickle(file: BinaryIO, size: int, names: dict[str, Any], persistent: Calla
     stack: list[Any] = []
     below: list[list[Any]] = []
     memo: dict[int, Any] = {}
+    copied = 0  # values that were handed to makers
 
     def find(module: str, name: str) -> Any:
         full = f"{'builtins' if module == '__builtin__' else str.__str__(module)}.{str.__str__(name)}"
@@ -137,6 +141,9 @@ def unpickle(file: BinaryIO, size: int, names: dict[str, Any], persistent: Calla
         elif code == "STACK_GLOBAL":
             stack[-2:] = [find(*stack[-2:])]
         elif code == "REDUCE" and type(stack[-2]) is Maker and type(stack[-1]) is tuple:
+            copied += sum(len(value) for value in stack[-1] if type(value) in (*_BRANCHES, str))
+            if copied > 4 * size:
+                raise ValueError("its pickle copies the same values over and over")
             stack[-2:] = [stack[-2].make(*stack[-1])]
         elif code == "BINPERSID":
             stack.append(persistent(stack.pop()))
@@ -153,10 +160,10 @@ def unpickle(file: BinaryIO, size: int, names: dict[str, Any], persistent: Calla
 
 def _height(value: Any, depth: int, known: dict[int, int]) -> int:
     """How deeply `value` is nested. Shared branches are visited once."""
-    if type(value) is Maker:
-        raise ValueError("it holds a class or a function, and froog reads only tensors and plain containers")
-    if type(value) not in (dict, list, tuple, set):
+    if type(value) in _LEAVES:
         return 0
+    if type(value) not in _BRANCHES:
+        raise ValueError("it holds a class or a storage, and froog reads only tensors and plain containers")
     if depth + known.get(id(value), 1) > MAX_DEPTH:
         raise ValueError(f"it is nested more than {MAX_DEPTH} deep, or contains itself")
     if id(value) not in known:
