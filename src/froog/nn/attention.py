@@ -213,8 +213,8 @@ class MultiheadAttention(Module):
             and q.shape[batch_axis] != k.shape[batch_axis]
         ):
             raise ValueError(
-                f"MultiheadAttention: query {query.shape}, key {key.shape} and value {value.shape} do not fit "
-                f"together with batch_first={self.batch_first}"
+                f"MultiheadAttention: query {query.shape}, key {key.shape} and value {value.shape} do not "
+                f"fit together with batch_first={self.batch_first}"
             )
         q, k, v = (self._heads(x, batch_first) for x in (q, k, v))
         mask = self._mask(q, k.shape[2], attn_mask, key_padding_mask)

@@ -24,7 +24,7 @@ def linear(x: Any, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     x, weight, bias = lowered("linear", x, weight, bias)
     if weight.ndim != 2 or x.shape[-1:] != weight.shape[1:]:
         raise ValueError(
-            f"linear: input {x.shape} does not fit weight {weight.shape}; they must be (..., in) and (out, in)"
+            f"linear: input {x.shape} does not fit weight {weight.shape}; expected (..., in) and (out, in)"
         )
     expect_shape("linear", "the bias", bias, weight.shape[:1])
     y = P.matmul(view(x, math.prod(x.shape[:-1]), x.shape[-1]), P.swap(weight))

@@ -45,8 +45,8 @@ def _labels(name: str, x: Tensor, target: Tensor, axis: int, weight: Any, ignore
     shape = x.shape[:axis] + x.shape[axis + 1 :]
     if target.shape != shape or target.dtype.kind not in "iu":
         raise ValueError(
-            f"{name}: an input of {x.shape}, with classes on axis {axis}, needs integer labels of shape {shape}, "
-            f"not {target.dtype} of {target.shape}; froog.asarray keeps integers as they are"
+            f"{name}: an input of {x.shape}, with classes on axis {axis}, needs integer labels of shape "
+            f"{shape}, not {target.dtype} of {target.shape}; froog.asarray keeps integers as they are"
         )
     labels = view(target.astype(dtypes.int64), *shape[:axis], 1, *shape[axis:])
     counted = labels != ignore

@@ -45,7 +45,7 @@ def batch_norm(
     momentum: Any = 0.1,
     eps: float = 1e-5,
 ) -> Tensor:
-    """Normalise each channel of (N, C, ...). Training uses the batch's statistics and updates the (C,) running ones.
+    """Normalise each channel of (N, C, ...). Training updates the running statistics, (C,), in place.
 
     >>> F.batch_norm(froog.Tensor([[2], [6]]), None, None, training=True, eps=0).tolist()
     [[-1.0], [1.0]]
@@ -248,6 +248,7 @@ class BatchNorm2D(_BatchNorm):
     def __init__(self, size: int, eps: float = 0.001) -> None:
         super().__init__(size, eps)
         self.size, self.training = size, False
+        self.register_buffer("num_batches_tracked", np.zeros(1, np.int64))  # 0.5 programs write .data[:]
 
 
 class LayerNorm(Module):

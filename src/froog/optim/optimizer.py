@@ -149,7 +149,7 @@ class Rule(Optimizer):
         raise NotImplementedError
 
     def _update(self, group: Group, *tensors: Tensor) -> Any:
-        """The new parameter and state, from the parameter, its gradient, its column of factors and its state."""
+        """The new parameter and state, from the parameter, its gradient, its factors and its state."""
         raise NotImplementedError
 
     # What all rules share
