@@ -42,13 +42,19 @@ def get_device() -> Device:
     return _named(backends.best_device())
 
 
-def set_device(name: str | Device) -> None:
+def set_device(name: str | Device | None) -> None:
     """Choose the device of `gpu=True`, in any letter case. One that is not here gives a warning and the CPU.
 
-    >>> froog.set_device(froog.get_device().name)
+    None leaves the choice to froog again.
+
+    >>> froog.set_device("cpu")
+    >>> froog.get_device().name
+    'CPU'
+    >>> froog.set_device(None)
     """
+    name = name.name if isinstance(name, Device) else name
     try:
-        backends.chosen = backends.resolve(name.name if isinstance(name, Device) else name)
+        backends.chosen = None if name is None else backends.resolve(name)
     except backends.DeviceError as error:
         warnings.warn(f"set_device: using the CPU instead of {name!r}: {error}", stacklevel=2)
         backends.chosen = "cpu"
