@@ -174,9 +174,13 @@ def test_containers():
     del model[1]
     model.insert(0, nn.Flatten())
     model[2] = nn.Tanh()
-    assert [
-        type(layer).__name__ for layer in model.append(nn.ReLU())
-    ] == "Flatten Linear Tanh Linear ReLU".split()
+    assert [type(layer).__name__ for layer in model.append(nn.ReLU())] == [
+        "Flatten",
+        "Linear",
+        "Tanh",
+        "Linear",
+        "ReLU",
+    ]
     assert list(model.state_dict()) == ["1.weight", "1.bias", "3.weight", "3.bias"]
 
 

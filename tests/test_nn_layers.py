@@ -143,7 +143,8 @@ def test_layer_matches_its_twin(build, inputs, device, mode):
 
 
 def test_activations(device, mode):
-    names = "ReLU ReLU6 Hardtanh LeakyReLU ELU SELU GELU SiLU Mish Sigmoid LogSigmoid Tanh Softplus Hardsigmoid Hardswish"
+    names = "ReLU ReLU6 Hardtanh LeakyReLU ELU SELU GELU SiLU Mish Sigmoid LogSigmoid Tanh"
+    names += " Softplus Hardsigmoid Hardswish"
     x = np.concatenate([normal(20) * 3, np.float32([0, 1, -1, 6, 100, -100])])
 
     def build(nn):

@@ -182,8 +182,10 @@ def _padded(name: str, x: Tensor, pads: Any, mode: str) -> Tensor:
         if mode != "replicate" and max(before, after) > size - (mode == "reflect"):
             raise ValueError(f"{name}: {mode} padding of {(before, after)} is too wide for shape {x.shape}")
         first, last, step = {
-            "reflect": (before, size - 2, -1), "circular": (size - before, 0, 1), "replicate": (0, size - 1, 0),
-        }[mode]  # fmt: skip
+            "reflect": (before, size - 2, -1),
+            "circular": (size - before, 0, 1),
+            "replicate": (0, size - 1, 0),
+        }[mode]
         head, tail = _edge(x, axis, first, before, step), _edge(x, axis, last, after, step)
         x = P.concat(*head, x, *tail, axis=axis) if head or tail else x
     return x

@@ -211,9 +211,9 @@ class _BatchNorm(Module):
         momentum: Any = self.momentum
         if momentum is None:  # the plain average of all batches
             momentum = 1 / (self.num_batches_tracked + 1) if tracks else 0
-        running = (self.running_mean, self.running_var) if tracks or not self.training else (None, None)
+        mean, var = (self.running_mean, self.running_var) if tracks or not self.training else (None, None)
         y = batch_norm(
-            x, *running, self.weight, self.bias, self.training or running[0] is None, momentum, self.eps
+            x, mean, var, self.weight, self.bias, self.training or mean is None, momentum, self.eps
         )
         if tracks:
             self.num_batches_tracked.assign(self.num_batches_tracked + 1)

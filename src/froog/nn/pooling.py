@@ -211,7 +211,8 @@ def adaptive_max_pool2d(x: Any, output_size: Any) -> Tensor:
 
 def _nearest(x: Tensor, axis: int, count: int, step: float) -> Tensor:
     before, room, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
-    # In float32, so that the cells on a boundary are the ones that PyTorch picks.
+    # PyTorch's rounding, which decides the cells on a boundary: float32, but exact for sizes times 1 and 2.
+    step = room / count if count in (room, 2 * room) else step
     cells = np.minimum((np.arange(count, dtype=np.float32) * np.float32(step)).astype(np.int64), room - 1)
     if count % room or not np.array_equal(cells, np.arange(count) // (count // room)):
         return _take(x, axis, cells)

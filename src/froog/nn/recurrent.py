@@ -18,7 +18,7 @@ State = list[Tensor]  # h, and for an LSTM c
 
 def _split(x: Tensor, count: int, axis: int) -> list[Tensor]:
     """`chunks` whose gradient is one concatenation, and not a sum of `count` padded tensors."""
-    parts = chunks(x.detach(), count, axis)
+    parts = chunks(x, count, axis)
     zeros = x._filled(0, parts[0].shape)
     return autograd.attach(
         parts, [x], lambda gs: P.concat(*(zeros if g is None else g for g in gs), axis=axis)
@@ -91,7 +91,7 @@ class _Cell(_Recurrent):
         batch, shape = x.shape[0] if x.ndim == 2 else 1, (*x.shape[:-1], self.hidden_size)
         state = [view(part, batch, self.hidden_size) for part in self._initial(hx, x, shape)]
         from_input = self._project(view(x, batch, self.input_size), "ih", "")
-        state = type(self)._advance(from_input, self._project(state[0], "hh", ""), state)
+        state = self._advance(from_input, self._project(state[0], "hh", ""), state)
         return _packed([view(part, *shape) for part in state])
 
 
@@ -124,7 +124,7 @@ class _Stack(_Recurrent):
         steps = _split(self._project(view(x, length * batch, x.shape[2]), "ih", suffix), length, 0)
         order, outputs = -1 if suffix.endswith("reverse") else 1, []
         for from_input in steps[::order]:
-            state = type(self)._advance(from_input, self._project(state[0], "hh", suffix), state)
+            state = self._advance(from_input, self._project(state[0], "hh", suffix), state)
             outputs.append(state[0])
         return view(P.concat(*outputs[::order], axis=0), length, batch, self.hidden_size), state
 
@@ -167,7 +167,7 @@ class LSTM(_Stack):
     ((5, 2, 8), (1, 2, 8))
     """
 
-    _gates, _state_count, _advance = 4, 2, _lstm
+    _gates, _state_count, _advance = 4, 2, staticmethod(_lstm)
 
 
 class GRU(_Stack):
@@ -180,7 +180,7 @@ class GRU(_Stack):
     ((5, 2, 16), (2, 2, 8))
     """
 
-    _gates, _state_count, _advance = 3, 1, _gru
+    _gates, _state_count, _advance = 3, 1, staticmethod(_gru)
 
 
 class LSTMCell(_Cell):
@@ -191,7 +191,7 @@ class LSTMCell(_Cell):
     (2, 8)
     """
 
-    _gates, _state_count, _advance = 4, 2, _lstm
+    _gates, _state_count, _advance = 4, 2, staticmethod(_lstm)
 
 
 class GRUCell(_Cell):
@@ -201,4 +201,4 @@ class GRUCell(_Cell):
     (2, 8)
     """
 
-    _gates, _state_count, _advance = 3, 1, _gru
+    _gates, _state_count, _advance = 3, 1, staticmethod(_gru)
