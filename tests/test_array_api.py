@@ -146,12 +146,19 @@ def test_copies_keep_class_gradient_and_device(duplicate, device):
     assert device != "cpu" or not np.shares_memory(twin.data, weight.data)
 
 
+def test_numpy_functions_see_arrays():
+    x = Tensor([[1, 2], [3, 4]])
+    assert (np.sum(x), np.mean(x), np.max(x, axis=0).tolist(), np.shape(x)) == (10, 2.5, [3, 4], (2, 2))
+    assert type(np.concatenate([x, x])) is type(np.squeeze(x)) is np.ndarray
+
+
 def test_python_protocols():
     x = Tensor([[1, 2], [3, 4]])
     assert repr(x) == "Tensor([[1., 2.],\n        [3., 4.]])"
     assert repr(froog.zeros((0, 2), froog.int8)) == "Tensor([], shape=(0, 2), dtype=int8)"
     assert (len(x), [row.tolist() for row in x], 3 in x, 5 in x) == (2, [[1, 2], [3, 4]], True, False)
     assert (f"{x.mean():.2f}", int(x[1, 0]), "abc"[froog.asarray(1)]) == ("2.50", 3, "b")
+    assert round(x[0, 0] / 3, 2) == 0.33 and [part.item() for part in divmod(x[1, 0], 2)] == [1, 1]
     assert x and not Tensor([0]) and x not in (None, "text") and {x: 1}[x] == 1
     with pytest.raises(ValueError, match="any"):
         bool(x > 1)

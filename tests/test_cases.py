@@ -130,6 +130,18 @@ def test_a_float16_mean_does_not_overflow():
     assert (x.mean().item(), x.var().item(), x.mean().dtype) == (300, 0, froog.float16)
 
 
+def test_a_scalar_beyond_float16_still_scales_it(result):
+    scaled = result(
+        lambda x: froog.stack([x[0] / 100_000, 1e6 * x[1]]), np.array([50_000, 2**-10], np.float16)
+    )
+    assert scaled.dtype == np.float16
+    assert scaled.tolist() == pytest.approx([0.5, 976.56], rel=1e-3)
+
+
+def test_integers_compare_with_numbers_beyond_their_type(result):
+    assert result(lambda x: (x != -1) & (x < 256), np.array([0, 255], np.uint8)).all()
+
+
 def test_integer_division_is_exact_and_rounds_down(result):
     both = result(lambda a, b: froog.stack([a // b, a % b]), [-9, 9, 16777217], [4, -4, 1])
     assert both.tolist() == [[-3, -3, 16777217], [3, -3, 0]]

@@ -90,6 +90,11 @@ def test_gradients_reach_the_moments():
     assert mean.grad.tolist() == [1, 1, 1] and std.grad.tolist() == sample.tolist()
 
 
+def test_parameters_with_a_shape_get_independent_draws():
+    assert len(set(random.normal(mean=froog.zeros(5)).tolist())) == 5
+    assert len(set(random.uniform(low=[0] * 5, high=[1] * 5).tolist())) == 5
+
+
 def test_bad_arguments_are_named():
     for name, arguments in ("randint", (3, 3)), ("bernoulli", (1.5,)), ("uniform", (-1,)):
         with pytest.raises(ValueError, match=name):

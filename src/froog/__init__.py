@@ -167,9 +167,9 @@ from froog.jitting import jit
 from froog.random import seed
 
 if TYPE_CHECKING:
+    import froog.distributed as distributed  # noqa: F401
+    import froog.trees as trees  # noqa: F401
     from froog import data, gpu, gradcheck, gradient, models, nn, ops, optim, utils
-    from froog import distributed as distributed
-    from froog import trees as trees
     from froog.formats import load, save
     from froog.gpu import (
         Device,
@@ -251,8 +251,7 @@ _DEFINED_IN = {
     ),
     "gpu": (
         "Device", "MetalDevice", "OpenCLDevice", "allocate_buffer", "download_tensor",
-        "get_available_devices",
-        "get_device", "is_buffer", "set_device", "synchronize", "upload_tensor",
+        "get_available_devices", "get_device", "is_buffer", "set_device", "synchronize", "upload_tensor",
     ),
 }
 # fmt: on

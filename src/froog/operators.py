@@ -30,6 +30,12 @@ def _is_operand(value: Any) -> bool:
     ) or hasattr(value, "_as_tensor")
 
 
+def _as_arrays(value: Any) -> Any:
+    if type(value) in (list, tuple):
+        return type(value)(map(_as_arrays, value))
+    return np.asarray(value) if isinstance(value, Operators) else value
+
+
 class Operators:
     __add__ = elementwise.add
 
@@ -152,6 +158,9 @@ class Operators:
 
     __hash__ = object.__hash__
 
+    def __divmod__(self: Any, other: Any) -> tuple[Tensor, Tensor]:
+        return self // other, self % other
+
     def __getitem__(self: Any, index: Any) -> Tensor:
         return indexing.read(self, index)
 
@@ -204,6 +213,9 @@ class Protocols:
     def __float__(self: Any) -> float:
         return float(self.item())
 
+    def __round__(self: Any, digits: int | None = None) -> Any:
+        return round(self.item(), digits)
+
     def __complex__(self: Any) -> complex:
         return complex(self.item())
 
@@ -216,6 +228,12 @@ class Protocols:
         if copy is False and self.device != "cpu":
             raise ValueError(f"__array__: a tensor on {self.device} needs a copy, which copy=False forbids")
         return np.asarray(self.numpy(), dtype, copy=copy)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        """NumPy's functions get arrays. Otherwise `np.sum` would call our `sum` with keywords of its own."""
+        if function not in (np.shape, np.ndim, np.size):  # these need no values
+            args, kwargs = _as_arrays(args), {key: _as_arrays(value) for key, value in kwargs.items()}
+        return getattr(function, "__wrapped__", function)(*args, **kwargs)
 
     def __array_namespace__(self, *, api_version: str | None = None) -> Any:
         if api_version not in (None, "2021.12", "2022.12", "2023.12", "2024.12"):

@@ -14,10 +14,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 import froog.tensor as tensors
-from froog import backends, dtypes
+from froog import backends, dtypes, shapes
 from froog import primitives as P
+from froog.dispatch import Shape
 from froog.dtypes import DType
 from froog.functions.arguments import as_shape, cast, one_axis, tensor, widened
+from froog.promotion import promoted
 
 if TYPE_CHECKING:
     from froog.tensor import Tensor
@@ -65,8 +67,11 @@ def _unit(name: str, shape: Size, dtype: DType, device: str | None) -> Tensor:
     return unit
 
 
-def _device_of(device: str | None, *operands: Any) -> str | None:
-    return device or next((x.device for x in operands if isinstance(x, tensors.Tensor)), None)
+def _layout(name: str, shape: Size, device: str | None, *parameters: Any) -> tuple[Shape, str | None]:
+    """The shape and device of a draw. Each cell that the parameters broadcast to gets a number of its own."""
+    sizes = [() if hasattr(x, "_as_tensor") else np.shape(x) for x in parameters]
+    device = device or next((x.device for x in parameters if isinstance(x, tensors.Tensor)), None)
+    return shapes.common(name, as_shape(name, shape), *sizes), device
 
 
 def seed(n: int | None, /) -> None:
@@ -84,42 +89,43 @@ def seed(n: int | None, /) -> None:
 def uniform(
     shape: Size = (), low: Any = 0.0, high: Any = 1.0, *, dtype: Any = None, device: str | None = None
 ) -> Tensor:
-    """Floats of `shape`, spread evenly from `low` up to `high`.
+    """Floats of `shape`, spread evenly from `low` up to `high`. The bounds broadcast with the shape.
 
     >>> x = froog.random.uniform((2, 3), -1, 1)
     >>> x.shape, bool(froog.all(abs(x) <= 1))
     ((2, 3), True)
     """
     dtype = _float_type("uniform", dtype)
-    unit = _unit("uniform", shape, dtype, _device_of(device, low, high))
+    shape, device = _layout("uniform", shape, device, low, high)
+    unit, low, high = promoted("uniform", _unit("uniform", shape, dtype, device), low, high)
     return cast(unit * (high - low) + low, dtype)
 
 
 def normal(
     shape: Size = (), mean: Any = 0.0, std: Any = 1.0, *, dtype: Any = None, device: str | None = None
 ) -> Tensor:
-    """Floats of `shape` from a normal distribution.
+    """Floats of `shape` from a normal distribution. `mean` and `std` broadcast with the shape.
 
     >>> round(froog.random.normal(10_000, mean=5).mean().item())
     5
     """
-    dtype, device = _float_type("normal", dtype), _device_of(device, mean, std)
+    dtype = _float_type("normal", dtype)
+    shape, device = _layout("normal", shape, device, mean, std)
     u, v = (_unit("normal", shape, dtypes.promote(dtype, dtypes.float32), device) for _ in range(2))
     standard = P.sqrt(P.log(1 - u) * -2) * P.cos(v * (2 * math.pi))  # Box and Muller
     return cast(standard * std + mean, dtype)
 
 
 def bernoulli(p: Any = 0.5, shape: Size | None = None, *, device: str | None = None) -> Tensor:
-    """Booleans that are true with probability `p`, in `shape` or else in the shape of `p`.
+    """Booleans that are true with probability `p`, in the shape that `p` and `shape` broadcast to.
 
     >>> froog.random.bernoulli([0.0, 1.0]).tolist()
     [False, True]
     """
     if isinstance(p, (int, float)) and not 0 <= p <= 1:
         raise ValueError(f"bernoulli: the probability must be from 0 to 1, not {p}")
-    if shape is None:
-        shape = tensor("bernoulli", p).shape
-    return _unit("bernoulli", shape, dtypes.float32, _device_of(device, p)) < p
+    shape, device = _layout("bernoulli", () if shape is None else shape, device, p)
+    return _unit("bernoulli", shape, dtypes.float32, device) < p
 
 
 def randint(

@@ -85,7 +85,9 @@ def listed_axes(name: str, axes: Axes, ndim: int) -> Shape:
 
 def integers(name: str, values: Any) -> Shape:
     try:
-        return tuple(map(operator.index, values if np.iterable(values) else [values]))
+        return tuple(
+            map(operator.index, values if type(values) is tuple or np.iterable(values) else [values])
+        )
     except TypeError:
         raise TypeError(f"{name}: expected an integer or a tuple of them, not {values!r}") from None
 

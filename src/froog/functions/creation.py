@@ -25,6 +25,8 @@ def _device(device: str | None) -> str:
 
 
 def _dtype(dtype: Any, default: DType = dtypes.float32) -> DType:
+    if isinstance(dtype, int):
+        raise TypeError(f"expected a dtype, not {dtype}; a shape is one tuple, as in froog.zeros((2, 3))")
     return default if dtype is None else dtypes.as_dtype(dtype)
 
 

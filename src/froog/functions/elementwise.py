@@ -6,10 +6,12 @@ import operator
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+import froog.tensor as tensors
 from froog import dtypes
 from froog import primitives as P
+from froog.autograd import Primitive
 from froog.functions.arguments import cast, floating, tensor
-from froog.promotion import pair
+from froog.promotion import pair, result_type
 
 if TYPE_CHECKING:
     from froog.tensor import Tensor
@@ -25,6 +27,21 @@ def _numbers(name: str, a: Any, b: Any) -> list[Tensor]:
     """Like `pair`, for operations that count booleans as 0 and 1."""
     a, b = pair(name, a, b)
     return [a, b] if a.dtype.kind != "b" else [cast(a, dtypes.int64), cast(b, dtypes.int64)]
+
+
+def _scaling(primitive: Primitive, a: Any, b: Any, floating: bool = False) -> Tensor:
+    """A product or quotient. A scalar keeps its range and digits beside 16-bit floats, as in PyTorch."""
+    name = primitive.name
+    if _is_narrow(a) != _is_narrow(b) and (dtype := result_type(name, a, b)).itemsize == 2:
+        a, b = (cast(x, dtypes.float32) if _is_narrow(x) else x for x in (a, b))
+        return cast(primitive(*pair(name, a, b)), dtype)
+    return primitive(*pair(name, a, b, floating))
+
+
+def _is_narrow(x: Any) -> bool:
+    return (
+        isinstance(x, tensors.Tensor) and (dtype := x._buffer.dtype).itemsize == 2 and dtypes.is_float(dtype)
+    )
 
 
 _SIMPLE_POWERS: dict[float, Callable[[Tensor], Tensor]] = {
@@ -61,7 +78,7 @@ def multiply(a: Any, b: Any, /) -> Tensor:
     >>> froog.multiply([1, 2], 10).tolist()
     [10, 20]
     """
-    return P.multiply(*pair("multiply", a, b))
+    return _scaling(P.multiply, a, b)
 
 
 def divide(a: Any, b: Any, /) -> Tensor:
@@ -70,7 +87,7 @@ def divide(a: Any, b: Any, /) -> Tensor:
     >>> froog.divide([1, 2], 4).tolist()
     [0.25, 0.5]
     """
-    return P.divide(*pair("divide", a, b, floating=True))
+    return _scaling(P.divide, a, b, floating=True)
 
 
 def floor_divide(a: Any, b: Any, /) -> Tensor:

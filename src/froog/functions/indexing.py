@@ -217,7 +217,28 @@ def _fitted(values: Tensor, shape: Shape) -> Tensor:
     return spread(reshaped(values, trimmed), shape)
 
 
+def _read_plainly(x: Tensor, items: tuple[Any, ...]) -> Tensor | None:
+    """A short cut for the commonest keys, of integers and slices only. None leaves the key to `_Key`."""
+    whole = x.shape
+    if len(items) > len(whole):
+        return None
+    starts, steps, counts, kept = [0] * len(whole), [1] * len(whole), list(whole), []
+    for axis, item in enumerate(items):
+        size = whole[axis]
+        if type(item) is int and -size <= item < size:
+            starts[axis], counts[axis] = item % size, 1
+        elif type(item) is slice and len(cells := range(size)[item]) > 1:
+            starts[axis], steps[axis], counts[axis] = cells.start, cells.step, len(cells)
+            kept.append(len(cells))
+        else:
+            return None
+    region = P.slice(x, starts=tuple(starts), steps=tuple(steps), shape=tuple(counts))
+    return reshaped(region, (*kept, *whole[len(items) :]))
+
+
 def read(x: Tensor, index: Any) -> Tensor:
+    if (plain := _read_plainly(x, index if type(index) is tuple else (index,))) is not None:
+        return plain
     key = _Key(index, x.shape)
     region = key.region(x)
     if not key.arrays:

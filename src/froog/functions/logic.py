@@ -24,6 +24,17 @@ def _whole(name: str, *operands: Any) -> list[Tensor]:
     return converted
 
 
+def _comparable(name: str, a: Any, b: Any) -> list[Tensor]:
+    try:
+        return pair(name, a, b)
+    except OverflowError:  # such as uint8 against -1, which has an answer
+        a, b = (
+            cast(x, dtypes.promote(x.dtype, dtypes.int64)) if isinstance(x, tensors.Tensor) else x
+            for x in (a, b)
+        )
+        return pair(name, a, b)
+
+
 def _truths(name: str, *operands: Any) -> list[Tensor]:
     device = next((x.device for x in operands if isinstance(x, tensors.Tensor)), "cpu")
     return [cast(tensor(name, x, device), dtypes.boolean) for x in operands]
@@ -39,7 +50,7 @@ def equal(a: Any, b: Any, /) -> Tensor:
     >>> froog.equal([1, 2], 2).tolist()
     [False, True]
     """
-    return P.equal(*pair("equal", a, b))
+    return P.equal(*_comparable("equal", a, b))
 
 
 def not_equal(a: Any, b: Any, /) -> Tensor:
@@ -48,7 +59,7 @@ def not_equal(a: Any, b: Any, /) -> Tensor:
     >>> froog.not_equal([1, 2], 2).tolist()
     [True, False]
     """
-    return logical_not(P.equal(*pair("not_equal", a, b)))
+    return logical_not(P.equal(*_comparable("not_equal", a, b)))
 
 
 def less(a: Any, b: Any, /) -> Tensor:
@@ -57,7 +68,7 @@ def less(a: Any, b: Any, /) -> Tensor:
     >>> froog.less([1, 2], 2).tolist()
     [True, False]
     """
-    return P.less(*pair("less", a, b))
+    return P.less(*_comparable("less", a, b))
 
 
 def less_equal(a: Any, b: Any, /) -> Tensor:
@@ -66,7 +77,7 @@ def less_equal(a: Any, b: Any, /) -> Tensor:
     >>> froog.less_equal([1, 2], 1).tolist()
     [True, False]
     """
-    return P.less_equal(*pair("less_equal", a, b))
+    return P.less_equal(*_comparable("less_equal", a, b))
 
 
 def greater(a: Any, b: Any, /) -> Tensor:
@@ -75,7 +86,7 @@ def greater(a: Any, b: Any, /) -> Tensor:
     >>> froog.greater([1, 2], 1).tolist()
     [False, True]
     """
-    a, b = pair("greater", a, b)
+    a, b = _comparable("greater", a, b)
     return P.less(b, a)
 
 
@@ -85,7 +96,7 @@ def greater_equal(a: Any, b: Any, /) -> Tensor:
     >>> froog.greater_equal([1, 2], 2).tolist()
     [False, True]
     """
-    a, b = pair("greater_equal", a, b)
+    a, b = _comparable("greater_equal", a, b)
     return P.less_equal(b, a)
 
 

@@ -12,7 +12,6 @@ import numpy as np
 import froog.tensor as tensors
 from froog import autograd, dtypes, shapes
 from froog import primitives as P
-from froog.dispatch import using
 from froog.functions.arguments import (
     Axes,
     as_shape,
@@ -42,7 +41,7 @@ def reshape(x: Any, /, shape: int | Sequence[int], *, copy: bool | None = None) 
     sizes = asked = integers("reshape", shape)
     if sizes.count(-1) == 1 and (known := -math.prod(sizes)) > 0:
         sizes = tuple(x.size // known if size == -1 else size for size in sizes)
-    if math.prod(sizes) != x.size or min(sizes, default=0) < 0:
+    if math.prod(sizes) != x.size or sizes and min(sizes) < 0:
         raise ValueError(f"reshape: the {x.size} values of shape {x.shape} do not fill shape {asked}")
     return P.reshape(x.copy() if copy else x, shape=sizes)
 
@@ -196,11 +195,10 @@ def stack(arrays: Sequence[Any], /, axis: int = 0) -> Tensor:
 def _cut(x: Tensor, axis: int, sizes: Sequence[int], drop_axis: bool = False) -> list[Tensor]:
     """Consecutive pieces that cover `x`. Their gradient is one concat, however many they are."""
     before, after = x.shape[:axis], x.shape[axis + 1 :]
-    with using(recording=False):
-        starts = itertools.accumulate(sizes, initial=0)
-        pieces = [P.slice_axis(x, axis, start, size) for start, size in zip(starts, sizes)]
-        if drop_axis:
-            pieces = [P.reshape(piece, shape=before + after) for piece in pieces]
+    starts = itertools.accumulate(sizes, initial=0)
+    pieces = [P.slice_axis(x, axis, start, size) for start, size in zip(starts, sizes)]
+    if drop_axis:
+        pieces = [P.reshape(piece, shape=before + after) for piece in pieces]
 
     def pullback(gradients: list[Tensor | None]) -> Tensor:
         some = next(g for g in gradients if g is not None)

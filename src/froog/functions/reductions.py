@@ -16,9 +16,12 @@ if TYPE_CHECKING:
 
 
 def _axes(name: str, x: Tensor, axis: Axes) -> Shape:
-    if not x.ndim and axis in (0, -1):
+    ndim = x.ndim
+    if type(axis) is int and 0 <= axis < ndim:
+        return (axis,)
+    if not ndim and axis in (0, -1):
         return ()
-    return tuple(sorted(listed_axes(name, axis, x.ndim)))
+    return tuple(sorted(listed_axes(name, axis, ndim)))
 
 
 def _reduce(primitive: autograd.Primitive, x: Tensor, axes: Shape) -> Tensor:
@@ -26,7 +29,7 @@ def _reduce(primitive: autograd.Primitive, x: Tensor, axes: Shape) -> Tensor:
 
 
 def _finish(x: Tensor, axes: Shape, keepdims: bool) -> Tensor:
-    return x if keepdims else reshaped(x, tuple(size for i, size in enumerate(x.shape) if i not in axes))
+    return x if keepdims else reshaped(x, tuple([size for i, size in enumerate(x.shape) if i not in axes]))
 
 
 def _count(x: Tensor, axes: Shape) -> int:
