@@ -155,8 +155,8 @@ class Run:
             )
         self.optimizer.load_state_dict(state["optimizer"])
         self.loader.load_state_dict(state["loader"])
-        kind, keys, *rest = state["random"]
-        np.random.set_state((kind, np.asarray(keys), *rest))
+        kind, keys, position, has_gauss, gauss = state["random"]
+        np.random.set_state((kind, np.asarray(keys), position, has_gauss, gauss))
         self.losses, self.history = state["losses"].tolist(), list(state["history"])
         self.predictions = np.asarray(state["predictions"])
 

@@ -7,6 +7,7 @@ import unicodedata
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -66,9 +67,7 @@ class ImageFolder:
         return self._subset(np.array([problem is None for problem in problems]))
 
     def _subset(self, chosen: np.ndarray) -> ImageFolder:
-        return replace(
-            self, paths=[self.paths[i] for i in np.flatnonzero(chosen)], labels=self.labels[chosen]
-        )
+        return replace(self, paths=list(compress(self.paths, chosen)), labels=self.labels[chosen])
 
 
 def image_folder(

@@ -1,0 +1,54 @@
+"""Each example runs as a script, and gives what it promises."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from support import need
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+
+
+@pytest.fixture
+def example(tmp_path):
+    def run(name, *arguments):
+        command = [sys.executable, EXAMPLES / f"{name}.py", *arguments]
+        env = {**os.environ, "MPLBACKEND": "agg"}
+        done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    return run
+
+
+def accuracy(output):
+    return float(re.search(r"test accuracy ([\d.]+)%", output)[1])
+
+
+def test_linear_regression(example, tmp_path):
+    need("matplotlib")
+    found, exact = re.findall(r"y = .*", example("linear_regression"))
+    assert found == exact and (tmp_path / "linear_regression.png").stat().st_size > 10_000
+
+
+def test_mnist_mlp(example):
+    assert accuracy(example("mnist_mlp")) > 90
+
+
+def test_mnist_convnet(example):
+    assert accuracy(example("mnist_convnet", "--epochs", "2")) > 92
+
+
+def test_custom_operation(example):
+    output = example("custom_operation")
+    assert "[-1.0, -0.5, 0.25, 1.0]" in output and re.findall("True|False", output) == ["True", "False"]
+
+
+def test_char_gpt(example, tmp_path):
+    (tmp_path / "text.txt").write_text("the frog sat on a log. " * 20)
+    output = example("char_gpt", "text.txt", "--steps", "80")
+    first, last = map(float, re.findall(r"loss ([\d.]+)", output))
+    assert last < first / 5 and output.count("frog") > 3
