@@ -108,6 +108,12 @@ def test_bad_input_is_explained(run, arguments, status, message):
     assert message in err and not out
 
 
+def test_a_folder_of_parts_is_not_taken_for_classes(run, tmp_path):
+    for part in ("Train", "validation"):
+        write_crops(tmp_path / "set" / part, {"cat": "chelsea.png"}, 1)
+    assert f"give {Path('set', 'Train')}" in run("train", "--data", "set", status=1)[1]
+
+
 def test_a_truncated_data_file_is_named(run, tmp_path):
     path = write_idx_set(tmp_path / "set") / "t10k-images-idx3-ubyte.gz"
     path.write_bytes(path.read_bytes()[:500])

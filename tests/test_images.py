@@ -38,6 +38,14 @@ def test_exif_rotation_is_undone(tmp_path, name, orientation, turns):
     np.testing.assert_allclose(found, upright, atol=4)
 
 
+@pytest.mark.parametrize("orientation", range(10))
+def test_every_orientation_agrees_with_pillow(tmp_path, orientation):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    found = saved(tmp_path, Image.fromarray(PIXELS), exif=exif)
+    np.testing.assert_array_equal(found, ImageOps.exif_transpose(Image.open(tmp_path / "x.png")))
+
+
 @pytest.mark.parametrize("name", ["x.png", "x.tiff", "x.pgm"])
 def test_sixteen_bits_are_scaled(tmp_path, name):
     image = Image.fromarray(np.array([[0, 16448, 32896, 65535]], np.uint16))

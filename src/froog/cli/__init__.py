@@ -11,10 +11,7 @@ from collections.abc import Sequence
 
 import froog
 from froog.backends import DeviceError
-from froog.cli import classify, devices, generate, train
 from froog.cli.common import explain, notice
-
-_COMMANDS = {"train": train, "classify": classify, "generate": generate, "devices": devices}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -22,15 +19,15 @@ def main(argv: Sequence[str] | None = None) -> int:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # names may hold what the terminal cannot show
-    parser = _parser()
-    args = parser.parse_args(argv)
-    if args.command is None:
-        parser.print_help()
-        return 0
     try:
+        parser = _parser()
+        args = parser.parse_args(argv)
+        if args.command is None:
+            parser.print_help()
+            return 0
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: notice(str(message))
-            status = _COMMANDS[args.command].run(args)
+            status = args.run(args)
         sys.stdout.flush()
         return status
     except KeyboardInterrupt as interruption:
@@ -47,11 +44,15 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _parser() -> argparse.ArgumentParser:
+    from froog.cli import classify, devices, generate, train  # here, so that an early Ctrl-C is caught
+
+    modules = {"train": train, "classify": classify, "generate": generate, "devices": devices}
     parser = argparse.ArgumentParser(prog="froog", description="Train and run neural networks.")
     parser.add_argument("--version", action="version", version=f"froog {froog.__version__}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND")
-    for name, module in _COMMANDS.items():
+    for name, module in modules.items():
         command = commands.add_parser(name, help=module.SUMMARY, description=module.SUMMARY)
+        command.set_defaults(run=module.run)
         module.add_arguments(command)
         command.add_argument("--json", action="store_true", help="print the result as one JSON object")
     return parser

@@ -160,8 +160,9 @@ def _read_data(name: str) -> Source:
         raise ValueError(f"{error}. It has no IDX files either, such as train-images-idx3-ubyte") from None
     if len(folder.classes) < 2:
         raise ValueError(f"{name} has only the class {folder.classes[0]}; make a subfolder for each class")
-    if folder.classes in (("test", "train"), ("train", "val"), ("train", "valid"), ("test", "train", "val")):
-        raise ValueError(f"the subfolders of {name} are parts, not classes; give {Path(name, 'train')}")
+    parts = [each for each in folder.classes if each.lower() in ("train", "training")]
+    if parts and all(each.lower().startswith(("train", "val", "test")) for each in folder.classes):
+        raise ValueError(f"the subfolders of {name} are parts, not classes; give {Path(name, parts[0])}")
     return folder.readable()
 
 

@@ -26,6 +26,17 @@ _COMMON_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM")
 _OTHER_FORMATS = ("WEBP", "TIFF", "AVIF", "JPEG2000", "HEIF")
 _SUFFIXES = re.compile(r"\.(jpe?g|jpe|jfif|png|bmp|gif|p[bgpn]m|webp|tiff?|avif|jp2|hei[cf])", re.IGNORECASE)
 
+_ORIENTATION_TAG = 0x0112
+_TURNS = {
+    2: "FLIP_LEFT_RIGHT",
+    3: "ROTATE_180",
+    4: "FLIP_TOP_BOTTOM",
+    5: "TRANSPOSE",
+    6: "ROTATE_270",
+    7: "TRANSVERSE",
+    8: "ROTATE_90",
+}
+
 _changing_pillows_limit = threading.Lock()
 
 
@@ -43,8 +54,6 @@ def load_image(source: Source) -> np.ndarray:
 
 def open_image(source: Source, needed_side: int | None = None) -> Image:
     """An upright RGB image. A large JPEG is decoded at a smaller scale, with no side under `needed_side`."""
-    from PIL import ImageOps
-
     name = os.fspath(source)
     with _download(name) if is_url(name) else open(name, "rb") as file:
         try:
@@ -54,10 +63,9 @@ def open_image(source: Source, needed_side: int | None = None) -> Image:
             if needed_side:
                 image.draft(None, (needed_side, needed_side))
             image.load()
-            ImageOps.exif_transpose(image, in_place=True)
-            return to_rgb(image)
+            return to_rgb(_upright(image))
         except Exception as error:  # Pillow's decoders raise many kinds
-            raise ValueError(f"cannot read {name}: {error or type(error).__name__}") from None
+            raise ValueError(f"cannot read {name}: {str(error) or type(error).__name__}") from None
 
 
 def is_url(name: str) -> bool:
@@ -97,6 +105,14 @@ def to_rgb(image: Image) -> Image:
         white = PIL.Image.new("RGBA", image.size, "white")
         image = PIL.Image.alpha_composite(white, image.convert("RGBA"))
     return image if image.mode == "RGB" else image.convert("RGB")
+
+
+def _upright(image: Image) -> Image:
+    """Pillow's exif_transpose also rewrites the other tags, and fails on those that cameras get wrong."""
+    from PIL.Image import Transpose
+
+    turn = _TURNS.get(image.getexif().get(_ORIENTATION_TAG, 1))
+    return image.transpose(Transpose[turn]) if turn else image
 
 
 def _to_eight_bits(image: Image) -> Image:
