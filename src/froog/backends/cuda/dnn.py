@@ -1,0 +1,108 @@
+"""Convolution and attention through cuDNN's graph interface."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from froog.backends import DeviceError
+from froog.backends.cuda import INSTALL, load_library
+from froog.backends.cuda.driver import Gpu
+from froog.compiler.plan import Call, View
+
+TYPES = {"float32": "FLOAT", "float16": "HALF", "bfloat16": "BFLOAT16"}
+_CONVOLUTIONS = {"conv": "conv_fprop", "conv_input": "conv_dgrad", "conv_weight": "conv_wgrad"}
+_MOST_WORKSPACE = 512 << 20
+
+
+class Dnn:
+    def __init__(self, gpu: Gpu) -> None:
+        # The front end looks for these by name, and would find them only where a toolkit is installed.
+        for name in ("cudart", "cublasLt", "nvrtc", "cudnn"):
+            load_library(name)
+        try:
+            import cudnn
+        except ImportError as error:
+            raise DeviceError(
+                f"cuda: convolution and attention need nvidia-cudnn-frontend; {INSTALL}"
+            ) from error
+        self.gpu, self.cudnn = gpu, cudnn
+        self.handle = cudnn.create_handle()
+        cudnn.set_stream(self.handle, int(gpu.stream))
+        self._routines: dict[Any, Routine] = {}
+
+    def routine(self, call: Call, tf32: bool) -> Routine:
+        """Planning takes up to a second, so layers of one shape share the result."""
+        options = tuple(item for item in sorted(call.params.items()) if item[0] != "layout")
+        tensors = tuple((view.shape, view.strides, view.storage.dtype) for view in call.inputs + call.outputs)
+        key = (call.op, options, tensors, tf32)
+        if key not in self._routines:
+            try:
+                self._routines[key] = Routine(self, call, tf32)
+            except (self.cudnn.cudnnGraphNotSupportedError, RuntimeError) as error:
+                shapes = " and ".join(str(view.shape) for view in call.inputs)
+                raise DeviceError(f"{call.op}: cuDNN has no kernel for {shapes}: {error}") from error
+        return self._routines[key]
+
+
+class Routine:
+    """One shape of convolution or attention, with the plan that cuDNN chose for it."""
+
+    def __init__(self, dnn: Dnn, call: Call, tf32: bool) -> None:
+        self.dnn, cudnn, dtype = dnn, dnn.cudnn, call.inputs[0].storage.dtype
+        self.graph = graph = cudnn.pygraph(
+            io_data_type=self._type(call.inputs[0]),
+            intermediate_data_type=cudnn.data_type.FLOAT,
+            compute_data_type=cudnn.data_type.FLOAT,
+            handle=dnn.handle,
+        )
+        inputs = [
+            graph.tensor(dim=list(view.shape), stride=_strides(view, call), data_type=self._type(view))
+            for view in call.inputs
+        ]
+        outputs = self._describe(call, inputs)
+        for tensor, view in zip(outputs, call.outputs):
+            tensor.set_output(True).set_data_type(self._type(view))
+            tensor.set_dim(list(view.shape)).set_stride(_strides(view, call))
+        graph.validate()
+        graph.build_operation_graph()
+        graph.create_execution_plans([cudnn.heur_mode.A, cudnn.heur_mode.FALLBACK])
+        notes = cudnn.numerical_note
+        if dtype.itemsize == 4:
+            graph.deselect_numeric_notes([notes.DOWN_CONVERT_INPUTS] + [notes.TENSOR_CORE] * (not tf32))
+        graph.deselect_workspace_greater_than(_MOST_WORKSPACE << 8 * (call.op not in _CONVOLUTIONS))
+        graph.check_support()
+        graph.build_plans()
+        self.workspace_bytes = graph.get_workspace_size()
+        self.tensors = [*inputs, *outputs]
+
+    def _type(self, view: View) -> Any:
+        return getattr(self.dnn.cudnn.data_type, TYPES[view.storage.dtype.name])
+
+    def _describe(self, call: Call, inputs: list[Any]) -> list[Any]:
+        params = call.params
+        if call.op in _CONVOLUTIONS:
+            geometry = {name: list(params[name]) for name in ("stride", "dilation")}
+            geometry["padding"] = [before for before, _ in params["padding"]]
+            return [getattr(self.graph, _CONVOLUTIONS[call.op])(*inputs, **geometry)]
+        options = {"attn_scale": float(params["scale"]), "use_causal_mask": bool(params["causal"])}
+        if call.op == "attention":
+            return list(self.graph.sdpa(*inputs, generate_stats=True, **options))
+        q, k, v, mixed, log_total, g = inputs
+        return list(self.graph.sdpa_backward(q, k, v, mixed, g, log_total, **options))
+
+    def start(self, addresses: list[int]) -> None:
+        self.graph.execute(dict(zip(self.tensors, addresses)), addresses[-1], self.dnn.handle)
+
+
+def _strides(view: View, call: Call) -> list[int]:
+    """cuDNN tells layouts apart by their strides, so even axes of size 1 need the usual ones."""
+    if call.op in _CONVOLUTIONS:
+        _, channels, height, width = view.shape
+        return [channels * height * width, 1, channels * width, channels]
+    strides = list(view.strides)
+    for axis in (3, 2, 1, 0):
+        if view.shape[axis] == 1:
+            strides[axis] = max(
+                (a * b for a, b in zip(view.shape[axis + 1 :], strides[axis + 1 :])), default=1
+            )
+    return strides

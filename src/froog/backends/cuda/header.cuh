@@ -1,0 +1,83 @@
+// What generated kernels may call. It includes nothing: NVIDIA's headers take longer to compile than a kernel.
+#ifdef __CUDACC_RTC__
+typedef signed char int8_t;
+typedef short int16_t;
+typedef int int32_t;
+typedef long long int64_t;
+typedef unsigned char uint8_t;
+typedef unsigned short uint16_t;
+typedef unsigned int uint32_t;
+typedef unsigned long long uint64_t;
+#endif
+#define INLINE static __device__ __forceinline__
+
+INLINE float bits_to_float32(uint32_t x) { return __uint_as_float(x); }
+INLINE uint32_t float32_to_bits(float x) { return __float_as_uint(x); }
+INLINE double bits_to_float64(uint64_t x) { return __longlong_as_double(x); }
+INLINE uint64_t float64_to_bits(double x) { return __double_as_longlong(x); }
+
+#ifdef __CUDA_ARCH__
+INLINE float from_float16(uint16_t x) {
+  float wide;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(x));
+  return wide;
+}
+INLINE uint16_t to_float16(float x) {
+  uint16_t half;
+  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(half) : "f"(x));
+  return half;
+}
+#endif
+
+// A bfloat16 is the upper half of a float.
+INLINE float round_bfloat16(float x) {
+  uint32_t bits = float32_to_bits(x);
+#if __CUDA_ARCH__ >= 800
+  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(x), "f"(0.0f));
+#else
+  bits = x != x ? 0x7fff0000u : (bits + 0x7fffu + (bits >> 16 & 1)) & 0xffff0000u;
+#endif
+  return bits_to_float32(bits);
+}
+INLINE float from_bfloat16(uint16_t x) { return bits_to_float32((uint32_t)x << 16); }
+INLINE uint16_t to_bfloat16(float x) { return float32_to_bits(round_bfloat16(x)) >> 16; }
+
+// Neighbouring cells, moved 16 bytes at a time.
+template <class T, int N> struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Pack {
+  T cell[N];
+  __device__ T& operator[](int at) { return cell[at]; }
+};
+template <int BYTES> struct Word { typedef uint4 Type; };
+template <> struct Word<8> { typedef uint2 Type; };
+template <> struct Word<4> { typedef uint32_t Type; };
+template <> struct Word<2> { typedef uint16_t Type; };
+template <> struct Word<1> { typedef uint8_t Type; };
+
+template <class T, int N> INLINE void load(Pack<T, N>& pack, const T* from) {
+  typedef typename Word<sizeof(pack)>::Type W;
+#pragma unroll
+  for (int i = 0; i < sizeof(pack) / sizeof(W); i++) ((W*)&pack)[i] = ((const W*)from)[i];
+}
+template <class T, int N> INLINE void store(T* to, const Pack<T, N>& pack) {
+  typedef typename Word<sizeof(pack)>::Type W;
+#pragma unroll
+  for (int i = 0; i < sizeof(pack) / sizeof(W); i++) ((W*)to)[i] = ((const W*)&pack)[i];
+}
+
+// A bad index is left where `Gpu.wait` looks, in one write so that its two halves belong together.
+INLINE int64_t check_index(int64_t value, int64_t size, int wraps, int64_t* error) {
+  const int64_t index = wraps && value < 0 ? value + size : value;
+  if (index >= 0 && index < size) return index;
+  if (!error[1]) store(error, Pack<int64_t, 2>{{value, size * 4 + wraps * 2 + 1}});
+  return 0;
+}
+
+// Four numbers of a tiled product.
+template <class T> struct alignas(16) Quad { T x, y, z, w; };
+INLINE float multiply_add(float a, float b, float c) { return fmaf(a, b, c); }
+INLINE double multiply_add(double a, double b, double c) { return fma(a, b, c); }
+template <class T> INLINE T multiply_add(T a, T b, T c) { return a * b + c; }
+template <class T> INLINE Quad<T> multiply_add(Quad<T> a, Quad<T> b, Quad<T> c) {
+  return {multiply_add(a.x, b.x, c.x), multiply_add(a.y, b.y, c.y), multiply_add(a.z, b.z, c.z),
+          multiply_add(a.w, b.w, c.w)};
+}

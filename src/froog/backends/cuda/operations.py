@@ -1,0 +1,96 @@
+"""The things that a program puts on the stream."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from froog import dtypes
+from froog.backends.cuda import dialect
+from froog.backends.cuda.driver import Arguments, Gpu, check, cu
+from froog.backends.gpu import SCRATCH, Launch
+from froog.compiler import index as ix
+from froog.compiler import strides as S
+from froog.compiler.formulas import Formulas
+from froog.compiler.plan import Call, Kernel, Storage, Store, View
+
+if TYPE_CHECKING:
+    from froog.backends.cuda.memory import Memory
+
+
+class Operation(ABC):
+    operands: Sequence[tuple[Storage, int]]  # each with an offset in cells
+    written: set[Storage]
+    aligned = True  # whether its storages must start at multiples of `dialect.ALIGNMENT`
+
+    @abstractmethod
+    def start(self, addresses: list[int]) -> None:
+        """Queue the work, given the address of each operand."""
+
+
+class Generated(Operation):
+    function: Any  # set once all of a program's kernels are compiled
+
+    def __init__(self, gpu: Gpu, launch: Launch) -> None:
+        self.source = dialect.source(launch)
+        self.operands = [(storage, 0) for storage in launch.buffers]
+        self.written, self.aligned = launch.written, launch.vectors
+        arguments = Arguments([0] * len(launch.buffers) + launch.sizes + [gpu.fault_address] * launch.checks)
+        self._arguments, self._pointers = arguments, slice(len(launch.buffers))
+        self._how = (launch.groups, 1, 1, launch.threads, 1, 1, 0, gpu.stream, arguments.address, 0)
+
+    def start(self, addresses: list[int]) -> None:
+        self._arguments.values[self._pointers] = addresses
+        result = cu.cuLaunchKernel(self.function, *self._how)
+        if result[0]:
+            check(result)
+
+
+class LibraryCall(Operation):
+    """A call of cuBLASLt or cuDNN. The operands are its inputs, its outputs and its workspace."""
+
+    def __init__(self, call: Call, routine: Any) -> None:
+        copies = [view.storage for view in call.inputs if view.storage.slot == SCRATCH]
+        used = max((copy.offset + copy.nbytes for copy in copies), default=0)
+        workspace = Storage(routine.workspace_bytes, dtypes.uint8, SCRATCH, used + -used % 256)
+        self.operands = [(view.storage, view.offset) for view in call.inputs + call.outputs]
+        self.operands.append((workspace, 0))
+        self.written = {workspace, *(view.storage for view in call.outputs)}
+        self._routine = routine
+
+    def start(self, addresses: list[int]) -> None:
+        self._routine.start(addresses)
+
+
+class HostCall(Operation):
+    """Python code in the middle of a program. It waits for the GPU, and cannot be part of a graph."""
+
+    aligned = False
+
+    def __init__(self, memory: Memory, call: Call) -> None:
+        self.operands = [(view.storage, view.offset) for view in call.inputs + call.outputs]
+        self.written = {view.storage for view in call.outputs}
+        self._memory, self._call = memory, call
+
+    def start(self, addresses: list[int]) -> None:
+        call = self._call
+        arrays = [
+            self._memory.read(address, view.storage.dtype, view.shape, view.strides)
+            for address, view in zip(addresses, call.inputs)
+        ]
+        for address, view, value in zip(
+            addresses[len(arrays) :], call.outputs, call.params["function"](*arrays)
+        ):
+            self._memory.write(address, np.asarray(value, view.storage.dtype).reshape(view.shape))
+
+
+def copying(source: View, target: Storage, order: S.Order | None = None) -> Kernel:
+    """A kernel that fills `target` with the cells of `source`, by default row-major."""
+    at = ix.position(target.size)
+    cell = ix.unravel(at, source.shape, order or range(len(source.shape)))
+    index = ix.combine(cell, source.strides, source.offset)
+    value = Formulas().make("load", target.dtype, value=source.storage, index=index)
+    return Kernel(target.size, stores=[Store(target, at, value)])

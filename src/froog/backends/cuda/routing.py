@@ -1,0 +1,125 @@
+"""Which calls go to NVIDIA's libraries, and in what form. The others use the templates of `backends.gpu`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from froog.backends import gpu
+from froog.backends.base import Layout, Strided
+from froog.backends.cuda import blas, dnn
+from froog.backends.gpu.depthwise import is_depthwise
+from froog.compiler.graph import Node
+from froog.compiler.render import is_half
+from froog.compiler.simplify import Builder
+from froog.compiler.strides import CHANNELS_LAST
+from froog.dispatch import Buffer, Shape
+
+# Up to these many multiplications a launch costs as much as the work, and a template saves launches by
+# taking the bias and the activation along.
+SMALL_PRODUCT = 1 << 21
+SMALL_CONVOLUTION = 1 << 25
+SHORT_FILTER = 32  # cells; such a float32 convolution is bound by memory at any size
+
+_CONVOLUTIONS = ("conv", "conv_input", "conv_weight")
+_ATTENTION = ("attention", "attention_backward")
+_HEADS_INSIDE = (0, 2, 1, 3)  # (B, H, L, D) as the layers around attention hold it
+_WORTH_PADDING = 1 << 30  # multiplications
+
+
+def offers(name: str, inputs: Sequence[Buffer], architecture: int) -> bool:
+    if name not in _ATTENTION or architecture < 80 or not is_half(inputs[0].dtype):
+        return False
+    q, k, v = (x.shape for x in inputs[:3])
+    return 0 < q[0] * q[1] < 65536 and min(q[2], k[2]) >= 16 and q[3] == v[3] and q[3] in range(16, 129, 8)
+
+
+def for_library(call: Node) -> bool:
+    if call.op == "matmul":
+        *_, rows, columns = call.shape
+        inner = call.inputs[0].shape[-1]
+        fits = call.dtype.name in blas.TYPES and min(rows, columns) > 1 and max(rows, columns, inner) < 2**31
+        return fits and call.size * inner > SMALL_PRODUCT and math.prod(call.shape[:-2]) < 65536
+    if call.op not in _CONVOLUTIONS:
+        return call.op in _ATTENTION
+    _, weights, result = _roles(call)
+    cells = math.prod(weights[1:])
+    if call.dtype.name not in dnn.TYPES or math.prod(result) * cells <= SMALL_CONVOLUTION:
+        return False
+    if max(x.size for x in (call, *call.inputs)) >= 2**31:
+        return False
+    if is_depthwise(weights, call.params):
+        return call.op == "conv_weight"
+    return is_half(call.dtype) or cells > SHORT_FILTER
+
+
+def _roles(call: Node) -> tuple[Shape, Shape, Shape]:
+    """The shapes of the forward convolution's input, weights and result."""
+    a, b, own = call.inputs[0].shape, call.inputs[1].shape, call.shape
+    return {"conv": (a, b, own), "conv_input": (own, b, a), "conv_weight": (a, own, b)}[call.op]
+
+
+def layout(call: Node, operands: Sequence[Strided]) -> Layout | None:
+    if not for_library(call):
+        return gpu.layout(call)
+    if call.op in _CONVOLUTIONS:
+        return Layout([CHANNELS_LAST] * 2, [CHANNELS_LAST])
+    row_major = tuple(range(len(call.inputs[0].shape)))
+    if call.op == "matmul":
+        usable = [view is None or blas.as_matrix(x.shape, view[0]) for x, view in zip(call.inputs, operands)]
+        return Layout([None if as_it_is else row_major for as_it_is in usable], [None])
+    orders = [None if view and _suits_attention(view[0]) else _HEADS_INSIDE for view in operands[:3]]
+    if call.op == "attention":
+        return Layout(orders, [_HEADS_INSIDE, None])
+    return Layout([*orders, _HEADS_INSIDE, row_major, _HEADS_INSIDE], [_HEADS_INSIDE] * 3)
+
+
+def _suits_attention(strides: Shape) -> bool:
+    return strides[3] == 1 and all(stride > 0 and stride % 8 == 0 for stride in strides[:3])
+
+
+def rewrite(call: Node, build: Builder) -> Node | None:
+    if not for_library(call):
+        return gpu.rewrite(call, build)
+    if call.op == "matmul":
+        return _padded_product(call, build)
+    return _evenly_padded(call, build) if call.op in _CONVOLUTIONS else None
+
+
+def _grown(build: Builder, x: Node, shape: Shape, starts: Shape | None = None) -> Node:
+    rank = len(shape)
+    return build.op("pad", x, starts=starts or (0,) * rank, steps=(1,) * rank, shape=shape, value=0)
+
+
+def _cut(build: Builder, x: Node, shape: Shape, starts: Shape | None = None) -> Node:
+    return build.op("slice", x, starts=starts or (0,) * len(shape), steps=(1,) * len(shape), shape=shape)
+
+
+def _padded_product(call: Node, build: Builder) -> Node | None:
+    """Tensor cores need rows of whole 16 bytes: 50,257 columns take seven times as long as 50,304."""
+    a, b = call.inputs
+    batch, sizes = call.shape[:-2], (*a.shape[-2:], b.shape[-1])
+    if not is_half(call.dtype) or call.size * sizes[1] < _WORTH_PADDING:
+        return None
+    rows, inner, columns = (
+        size if size % 8 == 0 else size + -size % (64 if size > 512 else 8) for size in sizes
+    )
+    rows = rows if a.op == "permute" else sizes[0]  # they only matter if they run along memory
+    if (rows, inner, columns) == sizes:
+        return None
+    a, b = _grown(build, a, (*batch, rows, inner)), _grown(build, b, (*batch, inner, columns))
+    return _cut(build, build.op("matmul", a, b), call.shape)
+
+
+def _evenly_padded(call: Node, build: Builder) -> Node | None:
+    """cuDNN's fast kernels pad both ends of an axis alike, and by less than the window."""
+    (a, b), params, (image, weights, _) = call.inputs, call.params, _roles(call)
+    limits = [(taps - 1) * gap for taps, gap in zip(weights[2:], params["dilation"])]
+    if all(before == after <= limit for (before, after), limit in zip(params["padding"], limits)):
+        return None
+    starts = (0, 0, *(before for before, _ in params["padding"]))
+    whole = (*image[:2], *(size + sum(ends) for size, ends in zip(image[2:], params["padding"])))
+    params = {**params, "padding": ((0, 0), (0, 0))}
+    if call.op == "conv_input":
+        return _cut(build, build.op(call.op, a, b, **{**params, "shape": whole}), image, starts)
+    return build.op(call.op, _grown(build, a, whole, starts), b, **params)

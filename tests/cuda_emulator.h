@@ -1,0 +1,79 @@
+// Enough of CUDA to run generated kernels on a CPU. The threads of a block are coroutines that take turns.
+#include <math.h>
+#include <stdint.h>
+#include <stdlib.h>
+#include <ucontext.h>
+
+#define __global__
+#define __device__
+#define __grid_constant__
+#define __forceinline__ inline
+#define __launch_bounds__(threads)
+#define __shared__ static
+
+struct alignas(8) uint2 { uint32_t x, y; };
+struct alignas(16) uint4 { uint32_t x, y, z, w; };
+static struct { unsigned x, y, z; } threadIdx, blockIdx, blockDim, gridDim;
+
+#define __uint_as_float(x) __builtin_bit_cast(float, x)
+#define __float_as_uint(x) __builtin_bit_cast(uint32_t, x)
+#define __longlong_as_double(x) __builtin_bit_cast(double, x)
+#define __double_as_longlong(x) __builtin_bit_cast(int64_t, x)
+#define from_float16(x) ((float)__builtin_bit_cast(_Float16, (uint16_t)(x)))
+#define to_float16(x) __builtin_bit_cast(uint16_t, (_Float16)(x))
+template <class T> static void atomicAdd(T* cell, T value) { *cell += value; }
+
+static ucontext_t scheduler, threads[1024];
+static bool waiting[1024], cooperating;
+static void (*body)();
+
+static void __syncthreads() {
+  waiting[threadIdx.x] = cooperating = true;
+  swapcontext(&threads[threadIdx.x], &scheduler);
+}
+
+template <class T> static T __shfl_xor_sync(unsigned, T value, int mask) {
+  static T values[1024];
+  values[threadIdx.x] = value;
+  __syncthreads();
+  value = values[threadIdx.x ^ mask];
+  __syncthreads();
+  return value;
+}
+
+static void run_block() {
+  static char* stacks = (char*)malloc(1024 << 16);
+  cooperating = false;
+  for (threadIdx.x = 0; threadIdx.x < blockDim.x; threadIdx.x++) {
+    if (threadIdx.x && !cooperating) {  // the first thread met no barrier, so none will
+      body();
+      continue;
+    }
+    ucontext_t& thread = threads[threadIdx.x];
+    getcontext(&thread);
+    thread.uc_stack = {stacks + (threadIdx.x << 16), 0, 1 << 16};
+    thread.uc_link = &scheduler;
+    makecontext(&thread, body, 0);
+    swapcontext(&scheduler, &thread);
+  }
+  while (waiting[0])
+    for (threadIdx.x = 0; threadIdx.x < blockDim.x; threadIdx.x++) {
+      if (!waiting[threadIdx.x]) abort();  // it skipped a barrier
+      waiting[threadIdx.x] = false;
+      swapcontext(&scheduler, &threads[threadIdx.x]);
+    }
+}
+
+// Without `sizes`, it only counts the kernel's arguments.
+template <class... Arguments> static int launch(void (*kernel)(Arguments...), int* sizes, void** table) {
+  static void (*current)(Arguments...);
+  static void** values;
+  struct Call { Call(Arguments... arguments) { current(arguments...); } };
+  if (!sizes) return sizeof...(Arguments);
+  current = kernel, values = table;
+  body = [] { void** next = values; Call{*(Arguments*)*next++...}; };
+  gridDim = {(unsigned)sizes[0], (unsigned)sizes[1], 1}, blockDim = {(unsigned)sizes[3], 1, 1};
+  for (blockIdx.y = 0; blockIdx.y < gridDim.y; blockIdx.y++)
+    for (blockIdx.x = 0; blockIdx.x < gridDim.x; blockIdx.x++) run_block();
+  return 0;
+}

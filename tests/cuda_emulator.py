@@ -1,0 +1,177 @@
+"""A stand-in for NVIDIA's driver, so that the CUDA back end can be tested without a GPU.
+
+`pytest -p cuda_emulator` installs it. Device memory is host memory, and NumPy plays cuBLASLt and cuDNN.
+Each kernel is compiled by NVRTC for sm_80 and sm_90, and then by the C++ compiler to be run.
+A graph runs its nodes in the latest order that their edges allow.
+"""
+
+import ctypes
+import itertools
+import os
+import re
+import subprocess
+import tempfile
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+from cuda.bindings import driver as cu
+
+from froog import backends, composites, primitives
+from froog.compiler import store
+
+MEMORY = 1 << 30
+PRELUDE = Path(__file__).with_suffix(".h").read_text()
+blocks, capture = {}, SimpleNamespace(nodes=None, tail=[])
+statistics = SimpleNamespace(graphs=0, replays=0)
+
+
+def submit(work):
+    if capture.nodes is None:
+        return work()
+    capture.nodes.append((work, capture.tail))
+    capture.tail = [len(capture.nodes) - 1]
+    return None
+
+
+def allocate(size, flags=None):
+    if sum(block.size for block in blocks.values()) + size > MEMORY:
+        return cu.CUresult.CUDA_ERROR_OUT_OF_MEMORY, 0
+    block = np.full(size + 256, 0xFF, np.uint8)  # NaN, to show up reads of what nothing wrote
+    address = block.ctypes.data + -block.ctypes.data % 256
+    blocks[address] = block
+    return 0, address
+
+
+def compile_source(source, architecture, options=()):
+    for chip in (80, 90):
+        assert compile_for_gpu(source, chip).startswith(b"\x7fELF")
+    for name in re.findall(r"__global__ void (?:__launch_bounds__\(\d+\) )?(\w+)", source):
+        source += f'\nextern "C" int start_{name}(int* a, void** b) {{ return launch({name}, a, b); }}'
+    path = store.path_for(PRELUDE, source, suffix=".so")
+    if not store.read(path):
+        with tempfile.TemporaryDirectory() as folder:
+            flags = "-std=c++17 -O0 -w -shared -fPIC -fwrapv -ffp-contract=off -xc++ - -o".split()  # noqa: SIM905
+            subprocess.run(["c++", *flags, f"{folder}/a"], input=PRELUDE + source, text=True, check=True)
+            store.write(path, Path(folder, "a").read_bytes())
+    return os.fspath(path)
+
+
+def launch(function, *how):
+    sizes = (ctypes.c_int * 6)(*how[:6])
+    assert min(sizes) > 0 and np.prod(how[3:6]) <= 1024
+    if capture.nodes is None:
+        return function(sizes, ctypes.c_void_p(how[8])) and None
+    values = (ctypes.c_int64 * 512)()
+    count = function(None, None)
+    for number, pointer in enumerate((ctypes.c_void_p * count).from_address(how[8])):
+        values[number] = ctypes.c_int64.from_address(pointer).value
+    table = (ctypes.c_void_p * count)(
+        *range(ctypes.addressof(values), ctypes.addressof(values) + 8 * count, 8)
+    )
+    return submit(lambda alive=values: function(sizes, table))
+
+
+def begin_capture(stream, mode):
+    capture.nodes, capture.tail = [], []
+
+
+def end_capture(stream):
+    nodes, capture.nodes = capture.nodes, None
+    order, waiting = [], list(reversed(range(len(nodes))))
+    while waiting:
+        order.append(next(number for number in waiting if set(waiting).isdisjoint(nodes[number][1])))
+        waiting.remove(order[-1])
+    statistics.graphs += 1
+    return 0, [nodes[number][0] for number in order]
+
+
+def replay(graph, stream):
+    statistics.replays += 1
+    for work in graph:
+        work()
+
+
+def copy(target, source, size, stream):
+    assert capture.nodes is None
+    ctypes.memmove(target, source, size)
+
+
+class Library:
+    """Computes a call with NumPy, from the memory that cuBLASLt or cuDNN would read."""
+
+    workspace_bytes = 1000
+
+    def __init__(self, call=None):
+        self.call = call
+
+    def routine(self, call, tf32):
+        return Library(call)
+
+    def start(self, addresses):
+        call, arrays = self.call, []
+        for address, view in zip(addresses, call.inputs + call.outputs):
+            assert call.op == "matmul" or address % 16 == 0
+            dtype = view.storage.dtype
+            memory = (ctypes.c_char * (1 << 40)).from_address(address)
+            arrays.append(
+                np.ndarray(view.shape, dtype, memory, 0, [s * dtype.itemsize for s in view.strides])
+            )
+        primitive = getattr(primitives, call.op, None) or getattr(composites, call.op)
+        params = {name: value for name, value in call.params.items() if name != "layout"}
+
+        def work():
+            results = primitive.evaluate(arrays[: len(call.inputs)], params)
+            for array, result in zip(
+                arrays[len(call.inputs) :], results if type(results) is tuple else [results]
+            ):
+                array[...] = result
+
+        submit(work)
+
+
+def install():
+    handles, attributes = itertools.count(16), {"COUNT": 2, "MAJOR": 9, "MINOR": 0}
+    calls = {
+        "cuDriverGetVersion": lambda: (0, 13000),
+        "cuDeviceGetCount": lambda: (0, 1),
+        "cuDeviceGetName": lambda *_: (0, b"emulated GPU"),
+        "cuDeviceTotalMem": lambda _: (0, MEMORY),
+        "cuDeviceGetAttribute": lambda which, _: (0, attributes[which.name.split("_")[-1]]),
+        "cuMemGetInfo": lambda: (0, MEMORY - sum(block.size for block in blocks.values()), MEMORY),
+        "cuMemAlloc": allocate,
+        "cuMemHostAlloc": allocate,
+        "cuMemFree": blocks.__delitem__,
+        "cuMemcpyHtoDAsync": copy,
+        "cuMemcpyDtoHAsync": copy,
+        "cuModuleLoadData": lambda path: (0, ctypes.CDLL(path)),
+        "cuModuleGetFunction": lambda module, name: (
+            (0, module["start_" + name.decode()]) if hasattr(module, "start_" + name.decode()) else (1, None)
+        ),
+        "cuLaunchKernel": launch,
+        "cuEventElapsedTime": lambda *_: (0, 0.001),
+        "cuStreamBeginCapture": begin_capture,
+        "cuStreamGetCaptureInfo": lambda _: (0, 1, 1, None, capture.tail, None, len(capture.tail)),
+        "cuStreamUpdateCaptureDependencies": lambda _, nodes, *rest: setattr(capture, "tail", nodes),
+        "cuStreamEndCapture": end_capture,
+        "cuGraphInstantiate": lambda graph, _: (0, graph),
+        "cuGraphLaunch": replay,
+    }
+    for name in ("DeviceGet", "DevicePrimaryCtxRetain", "StreamCreate", "EventCreate"):
+        calls["cu" + name] = lambda *_: (0, next(handles))
+    idle = """Init CtxSetCurrent CtxSynchronize StreamSynchronize StreamWaitEvent EventRecord EventQuery
+        EventSynchronize EventDestroy GraphDestroy GraphExecDestroy"""
+    calls.update({"cu" + name: lambda *_: None for name in idle.split()})
+    for name, call in calls.items():
+        setattr(cu, name, lambda *args, call=call: call(*args) or (0,))
+
+    from froog.backends.cuda import backend, nvrtc
+
+    global compile_for_gpu
+    compile_for_gpu, nvrtc.compile_source = nvrtc.compile_source, compile_source
+    device = backends._opened["cuda"] = backend.CudaBackend(0)
+    device.blas = device.dnn = Library()
+    device.emulated = statistics
+
+
+install()

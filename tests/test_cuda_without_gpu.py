@@ -1,0 +1,78 @@
+"""The parts of the CUDA back end that any machine can check."""
+
+import ctypes
+import os
+import random
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from support import need
+
+from froog.backends import DeviceError, cuda
+
+need("cuda.bindings")
+
+from froog.backends.cuda import blas, graphs  # noqa: E402
+
+
+def test_kernels_compile_for_gpus_and_run_on_an_emulated_one():
+    tests = Path(__file__).parent
+    path = os.pathsep.join(filter(None, [str(tests), os.environ.get("PYTHONPATH")]))
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "cuda_emulator", tests / "test_cuda.py"]
+    done = subprocess.run(command, env={**os.environ, "PYTHONPATH": path}, capture_output=True, text=True)
+    assert done.returncode == 0 and " passed" in done.stdout, done.stdout + done.stderr
+
+
+def test_a_missing_driver_is_named(monkeypatch):
+    def refuse(name):
+        raise OSError(name)
+
+    monkeypatch.setattr(ctypes, "CDLL", refuse)
+    with pytest.raises(DeviceError, match="no NVIDIA driver.*`cuda` extra"):
+        cuda.open_device("cuda", 0)
+
+
+def test_missing_bindings_are_named(monkeypatch):
+    monkeypatch.setattr(ctypes, "CDLL", lambda name: None)
+    monkeypatch.setitem(sys.modules, "cuda.bindings", None)
+    with pytest.raises(DeviceError, match="bindings are missing.*`cuda` extra"):
+        cuda.open_device("cuda", 0)
+
+
+def test_operations_wait_for_every_conflict_and_nothing_else():
+    draw = random.Random(0)
+    for _ in range(50):
+        starts = [[draw.randrange(60) for _ in range(3)] for _ in range(20)]
+        accesses = [
+            [graphs.Access(a, a + draw.randint(1, 8), draw.random() < 0.3) for a in x] for x in starts
+        ]
+        before = []
+        for number, direct in enumerate(graphs.dependencies(accesses)):
+            conflicts = {
+                earlier
+                for earlier in range(number)
+                for a in accesses[earlier]
+                for b in accesses[number]
+                if a.start < b.end and b.start < a.end and (a.writes or b.writes)
+            }
+            before.append(set(direct).union(*(before[earlier] for earlier in direct)))
+            assert set(direct) <= conflicts <= before[number]
+
+
+@pytest.mark.parametrize(
+    ("shape", "strides", "wanted"),
+    [
+        ((3, 5), (8, 1), (5, 3, 8, False, 1, 0)),
+        ((3, 5), (1, 3), (3, 5, 3, True, 1, 0)),
+        ((2, 4, 3, 5), (60, 15, 5, 1), (5, 3, 5, False, 8, 15)),
+        ((4, 3, 5), (0, 5, 1), (5, 3, 5, False, 4, 0)),
+        ((2, 4, 3, 5), (0, 15, 5, 1), None),
+        ((3, 5), (0, 1), None),
+        ((3, 5), (-5, 1), None),
+        ((3, 5), (10, 2), None),
+    ],
+)
+def test_which_strides_cublas_takes(shape, strides, wanted):
+    assert blas.as_matrix(shape, strides) == wanted
