@@ -12,14 +12,14 @@ from froog.compiler.plan import Call, Kernel, Plan, Step, Storage, Store, View
 ALIGNMENT = 256  # bytes; enough for every vector unit, vendor library and buffer binding
 
 
-def plan_memory(plan: Plan, updates: dict[int, int]) -> Plan:
+def plan_memory(plan: Plan, updates: dict[int, int], smallest_cell: int = 1) -> Plan:
     for slot, view in enumerate(plan.inputs):
         view.storage.slot = slot
     fresh = [view for number, view in enumerate(plan.outputs) if number not in updates]
     for slot, view in enumerate(fresh, len(plan.inputs)):
         view.storage.slot = slot
     _update_in_place(plan, updates)
-    plan.arena_bytes = _fill_arena(plan)
+    plan.arena_bytes = _fill_arena(plan, smallest_cell)
     return plan
 
 
@@ -59,7 +59,7 @@ def _cell_for_cell(step: Step, old: Storage, new: Storage) -> bool:
     return all(expr.index == ix.position(new.size) for expr in kernel.expressions() if expr.value is old)
 
 
-def _fill_arena(plan: Plan) -> int:
+def _fill_arena(plan: Plan, smallest_cell: int) -> int:
     """Largest first, each storage takes the lowest stretch that is free for all of its life."""
     steps = plan.setup + plan.steps
     lives: dict[Storage, list[int]] = {}
@@ -75,7 +75,7 @@ def _fill_arena(plan: Plan) -> int:
     placed: dict[int, list[tuple[int, int, int, int]]] = defaultdict(list)
     total = 0
     for storage, (birth, death) in sorted(lives.items(), key=lambda item: -item[0].nbytes):
-        size, offset = -(-storage.nbytes // ALIGNMENT) * ALIGNMENT, 0
+        size, offset = -(-max(storage.nbytes, storage.size * smallest_cell) // ALIGNMENT) * ALIGNMENT, 0
         periods = range(birth // period, death // period + 1)
         neighbours = (
             placed[periods[0]] if len(periods) == 1 else sorted({x for p in periods for x in placed[p]})

@@ -13,6 +13,6 @@ def compile_graph(graph: Graph, backend: Backend) -> Plan:
     graph = transpose_products(graph.pruned())
     graph = simplify(graph, backend)
     graph = layout(graph, backend)
-    plan = plan_memory(fuse(graph, backend), graph.updates)
+    plan = plan_memory(fuse(graph, backend), graph.updates, backend.smallest_cell)
     plan.eager = graph.eager
     return plan

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from froog.compiler.plan import Storage
 from froog.compiler.render import Dialect
-from froog.dtypes import DType
+from froog.dtypes import DType, is_float
 
 SCRATCH = -1  # the `slot` of a storage that lies `offset` bytes into the program's scratch memory
 
@@ -17,6 +17,7 @@ class GpuDialect(Dialect):
 
     index_type = "int32_t"
     wide_index_type = "int64_t"  # replaces `index_type` in kernels that reach past 2**31 cells
+    unrolls = True  # whether the compiler can be asked to unroll a loop
     barrier = ""  # the statement that waits for the work group, and publishes its shared memory
 
     def variable(self, type: str, name: str, value: str) -> str:
@@ -31,7 +32,7 @@ class GpuDialect(Dialect):
 
     def unroll(self, times: int | None = None) -> str:
         """The line before a loop that asks to unroll it, by default completely."""
-        return f"#pragma unroll {times or ''}".rstrip()
+        return f"#pragma unroll {times or ''}".rstrip() if self.unrolls else ""
 
     def to_index(self, text: str) -> str:
         return f"(({self.index_type}){text})"
@@ -48,6 +49,19 @@ class GpuDialect(Dialect):
 
     def store_vector(self, name: str, buffer: str, at: str, dtype: DType, width: int) -> str:
         raise NotImplementedError
+
+    # For tiled products. A quad is four numbers of 32 or 64 bits, named .x, .y, .z and .w.
+
+    def quad_type(self, dtype: DType) -> str:
+        return f"{self.type(dtype)}4"
+
+    def quad(self, parts: list[str], dtype: DType) -> str:
+        """From four numbers, or from one for all."""
+        return f"({self.quad_type(dtype)})({', '.join(parts)})"
+
+    def multiply_add(self, a: str, b: str, c: str, dtype: DType) -> str:
+        """Of three numbers, or of three quads."""
+        return f"fma({a}, {b}, {c})" if is_float(dtype) else f"{a} * {b} + {c}"
 
     def shuffle_xor(self, value: str, mask: int, dtype: DType) -> str:
         """`value` in lane `lane ^ mask`. Only if `Target.subgroup` is set; all lanes take part."""
@@ -67,8 +81,10 @@ class Target:
     threads: int = 256  # in a usual work group
     most_threads: int = 256  # in one that walks a long row
     shared_bytes: int = 16384
+    register_bytes: int = 256  # that one thread may keep its part of a product in
     subgroup: int = 0  # lanes that can shuffle
     vector_bytes: int = 0  # in the widest load
+    emulated: bool = False  # by a CPU, where unrolled kernels take seconds to compile
 
 
 @dataclass

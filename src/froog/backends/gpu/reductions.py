@@ -181,8 +181,7 @@ class _Reduction:
         return totals
 
     def include(self, expr: Expr, total: str, value: str) -> None:
-        name = self.w.variable()
-        self.w.write(self.dialect.declare(self.dialect.type(expr.dtype), name, value))
+        name = self.w.number(value, expr.dtype)
         self.w.write(f"{total} = {combined(self.dialect, expr.value, total, name, wide(expr.dtype))};")
 
     @contextmanager

@@ -11,7 +11,7 @@ from froog.backends.gpu.launch import Launch, Target
 from froog.backends.gpu.reductions import reduce, wide
 from froog.backends.gpu.writer import GpuWriter, ceil_div, power_of_two, scratch, vector_width
 from froog.compiler.plan import Kernel, Storage, values_in
-from froog.compiler.render import combined, identity
+from froog.compiler.render import combined
 
 _SHORT_SCAN = 128
 _MOST_OWNERS = 256
@@ -34,32 +34,20 @@ def launches(kernel: Kernel, target: Target, generic: bool = False, vectors: boo
     return [_map(kernel, target, generic, width)]
 
 
-@contextmanager
-def threads(w: GpuWriter, count: int) -> Iterator[str]:
-    """A block for each of `count` threads, which yields the thread's number."""
-    number = w.let(f"group * {w.target.threads} + lane")
-    with w.block(f"if ({number} < {w.count(count)})"):
-        yield number
-
-
-def for_threads(w: GpuWriter, count: int) -> Launch:
-    return w.launch(ceil_div(count, w.target.threads), w.target.threads)
-
-
 def _map(kernel: Kernel, target: Target, generic: bool, width: int) -> Launch:
     w = GpuWriter.of(kernel, target, generic)
-    with threads(w, kernel.size // width) as number:
+    with w.threads(kernel.size // width) as number:
         w.place(w.let(f"{number} * {width}"), list(w.loops))
         with w.positions(width, kernel.stores):
             pass
-    return for_threads(w, kernel.size // width)
+    return w.launch_threads(kernel.size // width)
 
 
 @contextmanager
 def _rows(w: GpuWriter, kernel: Kernel, sharers: int) -> Iterator[tuple[str, str]]:
     """A block for each of the `sharers` of each row, which yields the numbers of both."""
     rows = kernel.size // kernel.row_length
-    with threads(w, rows * sharers) as number:
+    with w.threads(rows * sharers) as number:
         count = w.count(rows)
         row = w.let(f"{number} % {count}", "row")
         w.place(row, [loop for loop in w.loops if not kernel.is_reduced(loop)])
@@ -86,7 +74,7 @@ def _scan(kernel: Kernel, target: Target, generic: bool) -> list[Launch]:
         dialect = w.dialect
         with _rows(w, kernel, chunks) as (row, part):
             for name in ("before", "total"):
-                w.write(dialect.variable(dialect.type(dtype), name, dialect.literal(identity("sum", dtype))))
+                w.write(dialect.variable(dialect.type(dtype), name, w.zero(dtype)))
             if sums and not summing:
                 with w.repeat("0", part) as other:
                     earlier = w.get(sums, f"{other} * {w.count(rows)} + {row}")
@@ -101,7 +89,7 @@ def _scan(kernel: Kernel, target: Target, generic: bool) -> list[Launch]:
                     w.store(kernel.stores)
             if sums and summing:
                 w.put(sums, f"{part} * {w.count(rows)} + {row}", "total")
-        return for_threads(w, rows * chunks)
+        return w.launch_threads(rows * chunks)
 
     if chunks == 1:
         return [write(None, summing=False)]
@@ -115,12 +103,12 @@ def _scatter(kernel: Kernel, target: Target, generic: bool) -> Launch:
     if kernel.row_length == 1:
         return _map(replace(kernel, kind="map"), target, generic, 1)
     if store.add and w.dialect.atomic_add("b0", "0", "0", dtype):
-        with threads(w, kernel.size) as number:
+        with w.threads(kernel.size) as number:
             w.place(number, list(w.loops))
             value, *_ = [w.value(expr) for expr in (store.value, *chosen)]
             w.written.add(store.storage)
             w.write(w.dialect.atomic_add(w.buffer(store.storage), w.index(store.index), value, dtype) or "")
-        return for_threads(w, kernel.size)
+        return w.launch_threads(kernel.size)
 
     # Several threads read a row's indices in order, and each writes only the cells that it owns.
     rows = kernel.size // kernel.row_length
@@ -130,4 +118,4 @@ def _scatter(kernel: Kernel, target: Target, generic: bool) -> Launch:
         cell = w.dialect.to_index(w.value(chosen[0])) if chosen else "0"
         with w.block(f"if (({cell} & {w.count(owners - 1)}) == {owner})"):
             w.store(kernel.stores)
-    return for_threads(w, rows * owners)
+    return w.launch_threads(rows * owners)

@@ -7,10 +7,12 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 
+import numpy as np
+
 from froog.backends.gpu.launch import SCRATCH, GpuDialect, Launch, Target
 from froog.compiler.index import Atom, Index
 from froog.compiler.memory import ALIGNMENT
-from froog.compiler.plan import Expr, Kernel, Storage, Store, digits_in, reachable, values_in
+from froog.compiler.plan import Call, Expr, Kernel, Storage, Store, digits_in, reachable, values_in
 from froog.compiler.render import Writer
 from froog.dtypes import DType
 
@@ -83,9 +85,17 @@ class GpuWriter(Writer):
 
     @classmethod
     def of(cls, kernel: Kernel, target: Target, generic: bool) -> GpuWriter:
-        writer = cls(target, generic, max(kernel.size, *(x.size for x in kernel.reads() + kernel.writes())))
+        writer = cls(target, generic, _reach(kernel))
         writer.adopt(kernel)
         return writer
+
+    @classmethod
+    def of_call(cls, call: Call, target: Target, generic: bool) -> GpuWriter:
+        spans = [
+            abs(view.offset) + sum(abs(stride) * size for size, stride in zip(view.shape, view.strides))
+            for view in call.inputs + call.outputs
+        ]
+        return cls(target, generic, max(_reach(call.epilogue) if call.epilogue else 0, *spans))
 
     def adopt(self, kernel: Kernel) -> None:
         self.loops = dict.fromkeys(kernel.loops(), "0")
@@ -105,6 +115,16 @@ class GpuWriter(Writer):
             self.vectors,
         )
 
+    @contextmanager
+    def threads(self, count: int) -> Iterator[str]:
+        """A block for each of `count` threads, which yields the thread's number. See `launch_threads`."""
+        number = self.let(f"group * {self.target.threads} + lane")
+        with self.block(f"if ({number} < {self.count(count)})"):
+            yield number
+
+    def launch_threads(self, count: int) -> Launch:
+        return self.launch(ceil_div(count, self.target.threads), self.target.threads)
+
     def count(self, number: int) -> str:
         """Like `size`, but generic text is the same for 0 and 1 too."""
         return self.argument(number) if self.generic else str(number)
@@ -114,6 +134,15 @@ class GpuWriter(Writer):
         name = self.variable(prefix)
         self.write(self.dialect.declare(self.dialect.index_type, name, value))
         return name
+
+    def number(self, value: str, dtype: DType) -> str:
+        """A new constant of `dtype`."""
+        name = self.variable()
+        self.write(self.dialect.declare(self.dialect.type(dtype), name, value))
+        return name
+
+    def zero(self, dtype: DType) -> str:
+        return self.dialect.literal(np.zeros((), dtype))
 
     def smaller(self, a: str, b: str) -> str:
         return self.dialect.select(f"({a} < {b})", a, b)
@@ -128,7 +157,7 @@ class GpuWriter(Writer):
     @contextmanager
     def repeat(self, start: str, end: str, step: str = "1", unroll: int = 0) -> Iterator[str]:
         name, loops = self.variable("k"), dict(self.loops)
-        if unroll:
+        if unroll and not self.target.emulated:
             self.write(self.dialect.unroll(unroll))
         with self.block(self.dialect.loop(name, start, end, step)):
             yield name
@@ -139,6 +168,14 @@ class GpuWriter(Writer):
         """A loop over the cells of a vector. Yields the subscript."""
         with self.repeat("0", str(width), unroll=width) if width > 1 else nullcontext("0") as cell:
             yield cell
+
+    def unrolled(self, times: int) -> Iterator[str]:
+        """Yields the counter of a loop that must be unrolled: once, or else each of its values."""
+        if self.dialect.unrolls or self.target.emulated:
+            with self.each(times) as counter:
+                yield counter
+        else:
+            yield from map(str, range(times))
 
     def put(self, storage: Storage, at: str, value: str) -> None:
         self.written.add(storage)
@@ -210,8 +247,7 @@ class GpuWriter(Writer):
         return name
 
     def define(self, expr: Expr, text: str) -> None:
-        self.names[expr] = self.variable()
-        self.write(self.dialect.declare(self.dialect.type(expr.dtype), self.names[expr], text))
+        self.names[expr] = self.number(text, expr.dtype)
 
     def _atom(self, atom: Atom) -> str:
         text = super()._atom(atom)
@@ -220,3 +256,9 @@ class GpuWriter(Writer):
 
 def needed_by(stores: Iterable[Store]) -> list[Expr]:
     return [expr for store in stores for expr in (store.value, *values_in(store.index))]
+
+
+def _reach(kernel: Kernel) -> int:
+    indices = [store.index for store in kernel.stores]
+    indices += [expr.index for expr in kernel.expressions() if expr.index is not None]
+    return max(kernel.size, *(abs(bound) for index in indices for bound in index.bounds()))

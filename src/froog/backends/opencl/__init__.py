@@ -1,0 +1,12 @@
+"""The OpenCL back end, for any device with OpenCL 1.2 or later."""
+
+from froog.backends import DeviceError
+from froog.backends.base import Backend
+
+
+def open_device(kind: str, index: int) -> Backend:
+    try:
+        from froog.backends.opencl.device import OpenCLBackend
+    except ImportError as error:
+        raise DeviceError(f"opencl: {error}; install it with: pip install 'froog[opencl]'") from error
+    return OpenCLBackend(index)

@@ -1,0 +1,228 @@
+"""Memory, compiling and launching, through wgpu."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from importlib import resources
+from typing import Any
+
+import numpy as np
+import wgpu
+
+from froog import dtypes
+from froog.backends import DeviceError
+from froog.backends.gpu import Launch, Target
+from froog.backends.gpu.backend import GpuBackend
+from froog.backends.gpu.memory import Allocation
+from froog.backends.gpu.program import Command
+from froog.backends.webgpu.dialect import MOST_GROUPS, WgslDialect, read_library
+from froog.compiler.memory import ALIGNMENT
+from froog.dispatch import Shape
+from froog.dtypes import DType
+
+# What wgpu reports for Apple GPUs. No device is asked for more, so wgpu enforces these everywhere.
+APPLE_LIMITS = {
+    "max-storage-buffers-per-shader-stage": 29,  # of Metal's 31, the sizes take one and wgpu another
+    "max-compute-workgroup-storage-size": 32768,
+    "max-compute-invocations-per-workgroup": 1024,
+    "max-compute-workgroup-size-x": 1024,
+    "max-compute-workgroups-per-dimension": MOST_GROUPS,
+}
+_KINDS = ["DiscreteGPU", "IntegratedGPU", "Unknown", "CPU"]
+_MOST_BINDINGS = 8  # kept by one command; results and inputs take turns among a few buffers
+
+
+def _adapters(kind: str) -> list[Any]:
+    apis = ("Metal",) if kind == "metal" else ("Metal", "Vulkan", "D3D12")
+    found = [
+        adapter for adapter in wgpu.gpu.enumerate_adapters_sync() if adapter.info["backend_type"] in apis
+    ]
+    ranks = {name: rank for rank, name in enumerate(_KINDS)}
+    return sorted(found, key=lambda adapter: ranks.get(adapter.info["adapter_type"], 2))
+
+
+class _Command:
+    def __init__(self, backend: WebGpuBackend, launch: Launch, pipeline: Any, layout: Any) -> None:
+        self.backend, self.launch, self.pipeline, self.layout = backend, launch, pipeline, layout
+        self.grid = min(launch.groups, MOST_GROUPS), -(-launch.groups // MOST_GROUPS)
+        self.places: list[Any] = [None] * len(launch.buffers)
+        self.known: dict[tuple[Any, ...], Any] = {}
+        self.uniform: tuple[list[int], Any] = [], None
+        self.bindings: Any = None
+
+    def bind(self, number: int, memory: Any, first: int) -> None:
+        self.places[number], self.bindings = (memory, first), None
+
+    def find_bindings(self) -> Any:
+        places = tuple(self.places)
+        if places not in self.known:
+            if len(self.known) == _MOST_BINDINGS:
+                del self.known[next(iter(self.known))]
+            self.known[places] = self.new_bindings()
+        self.bindings = self.known[places]
+        return self.bindings
+
+    def new_bindings(self) -> Any:
+        """A binding starts at an aligned byte; the kernel is told how many cells to skip from there."""
+        backend, launch = self.backend, self.launch
+        numbers, ranges = [launch.groups], []
+        for storage, (memory, first) in zip(launch.buffers, self.places):
+            itemsize = backend.cell(storage.dtype).itemsize
+            # The cells of a caller's view may lie anywhere in its memory, also before its first.
+            is_view = storage.slot is not None and storage.slot >= 0
+            start = 0 if is_view else first * itemsize // ALIGNMENT * ALIGNMENT
+            size = memory.size if is_view else (first + max(storage.size, 1)) * itemsize - start
+            numbers.append(first - start // itemsize)
+            ranges.append({"buffer": memory, "offset": start, "size": backend.bindable(size)})
+        ranges += [{"buffer": backend.failure.memory}] * launch.checks
+        numbers += launch.sizes
+        numbers += [0] * (-len(numbers) % 4)
+        if numbers != self.uniform[0]:
+            self.uniform = numbers, backend.uniform(np.array(numbers, np.int32))
+        return backend.bind_group(self.layout, [{"buffer": self.uniform[1]}, *ranges])
+
+
+class WebGpuBackend(GpuBackend):
+    smallest_cell = 4
+
+    def __init__(self, kind: str, index: int, use_int64: bool = True) -> None:
+        adapters, name = _adapters(kind), f"{kind}:{index}" if index else kind
+        if index >= len(adapters):
+            advice = "Install your GPU's Vulkan driver, or mesa-vulkan-drivers to try it on the CPU"
+            advice = (
+                "Metal needs a Mac; 'webgpu' runs the same kernels elsewhere" if kind == "metal" else advice
+            )
+            raise DeviceError(
+                f"{name} does not exist: wgpu lists {len(adapters)} such devices here. {advice}"
+            )
+        adapter = adapters[index]
+        self.description = f"{adapter.info['device']} ({adapter.info['backend_type']})"
+        self.is_accelerator = adapter.info["adapter_type"] != "CPU"
+        limits = {limit: min(most, adapter.limits[limit]) for limit, most in APPLE_LIMITS.items()}
+        for limit in ("max-buffer-size", "max-storage-buffer-binding-size"):
+            limits[limit] = min(adapter.limits[limit], 2**32 - ALIGNMENT)  # cells are counted in 32 bits
+        features = ["shader-int64"] * (use_int64 and "shader-int64" in adapter.features)
+        try:
+            self.device: Any = adapter.request_device_sync(required_features=features, required_limits=limits)
+        except (RuntimeError, wgpu.GPUError) as error:
+            raise DeviceError(f"{name}: {self.description} cannot be opened: {error}") from error
+        self.largest_binding = limits["max-storage-buffer-binding-size"]
+        # A reduction's second launch may bind a partial result beside each buffer, and then the failure.
+        self.most_buffers = max((limits["max-storage-buffers-per-shader-stage"] - 1) // 2, 4)
+        self.dialect = WgslDialect(bool(features))
+        self.library = read_library(
+            resources.files("froog.backends.webgpu").joinpath("header.wgsl").read_text()
+        )
+        self.pipelines: dict[str, tuple[Any, Any]] = {}
+
+        # WebGPU does not tell how many multiprocessors there are. Too many costs less than too few.
+        units = {"DiscreteGPU": 96, "CPU": 2}.get(adapter.info["adapter_type"], 24)
+        shared = limits["max-compute-workgroup-storage-size"]
+        target = Target(self.dialect, units, shared_bytes=shared, emulated=not self.is_accelerator)
+        super().__init__(name, target, limits["max-buffer-size"] // ALIGNMENT * ALIGNMENT)
+
+    def cell(self, dtype: DType) -> DType:
+        if dtype == dtypes.float64:
+            raise DeviceError(f"{self.name}: WebGPU has no float64; convert with astype('float32')")
+        if dtype.itemsize >= 4:
+            return dtype
+        return (
+            dtypes.float32 if dtypes.is_float(dtype) else dtypes.int32 if dtype.kind == "i" else dtypes.uint32
+        )
+
+    def fill(self, allocation: Allocation, first: int, array: np.ndarray) -> None:
+        if self.dialect.is_cut(array.dtype) and (array.astype(f"{array.dtype.kind}4") != array).any():
+            raise DeviceError(
+                f"{self.name}: {self.description} computes {array.dtype} in 32 bits; these need more"
+            )
+        super().fill(allocation, first, array)
+
+    def create(self, nbytes: int) -> Any:
+        return self.device.create_buffer(size=nbytes, usage="STORAGE|COPY_SRC|COPY_DST")
+
+    def destroy(self, memory: Any) -> None:
+        memory.destroy()
+
+    def write(self, memory: Any, offset: int, data: np.ndarray) -> None:
+        self.device.queue.write_buffer(memory, offset, data)
+
+    def read(self, memory: Any, offset: int, nbytes: int) -> np.ndarray:
+        return np.frombuffer(self.device.queue.read_buffer(memory, offset, nbytes), np.uint8)
+
+    def bindable(self, nbytes: int) -> int:
+        if nbytes > self.largest_binding:
+            raise DeviceError(
+                f"{self.name}: a tensor takes {nbytes:,} bytes, but {self.description} lets a kernel see "
+                f"{self.largest_binding:,} of one; use smaller tensors or batches, or another device"
+            )
+        return nbytes
+
+    def uniform(self, numbers: np.ndarray) -> Any:
+        return self.device.create_buffer_with_data(data=numbers, usage="UNIFORM")
+
+    def bind_group(self, layout: Any, ranges: list[dict[str, Any]]) -> Any:
+        entries = [{"binding": number, "resource": resource} for number, resource in enumerate(ranges)]
+        return self.device.create_bind_group(layout=layout, entries=entries)
+
+    def source(self, launch: Launch) -> str:
+        return self.dialect.kernel(launch, self.library)
+
+    def commands(self, launches: Sequence[Launch]) -> list[Command]:
+        return [_Command(self, launch, *self.pipeline(launch)) for launch in launches]
+
+    def pipeline(self, launch: Launch) -> tuple[Any, Any]:
+        if (source := self.source(launch)) not in self.pipelines:
+            device, kinds = self.device, ["uniform"] + ["storage"] * (len(launch.buffers) + launch.checks)
+            entries = [
+                {"binding": number, "visibility": wgpu.ShaderStage.COMPUTE, "buffer": {"type": kind}}
+                for number, kind in enumerate(kinds)
+            ]
+            layout = device.create_bind_group_layout(entries=entries)
+            pipeline = device.create_compute_pipeline(
+                layout=device.create_pipeline_layout(bind_group_layouts=[layout]),
+                compute={"module": device.create_shader_module(code=source), "entry_point": "main"},
+            )
+            self.pipelines[source] = pipeline, layout
+        return self.pipelines[source]
+
+    def submit(self, commands: Sequence[_Command]) -> None:
+        self.dispatch([(x.pipeline, x.bindings or x.find_bindings(), x.grid) for x in commands])
+
+    def dispatch(self, work: Sequence[tuple[Any, Any, Sequence[int]]]) -> None:
+        encoder = self.device.create_command_encoder()
+        compute = encoder.begin_compute_pass()
+        for pipeline, bindings, grid in work:
+            compute.set_pipeline(pipeline)
+            compute.set_bind_group(0, bindings)
+            compute.dispatch_workgroups(*grid)
+        compute.end()
+        self.device.queue.submit([encoder.finish()])
+
+    def compile_user_kernel(self, source: str, name: str) -> Any:
+        try:
+            stage = {"module": self.device.create_shader_module(code=source), "entry_point": name}
+            pipeline = self.device.create_compute_pipeline(layout="auto", compute=stage)
+        except (wgpu.GPUError, ValueError) as error:
+            raise DeviceError(
+                f"compile_kernel: no kernel {name!r} could be built from this WGSL: {error}"
+            ) from None
+        size = re.search(rf"@workgroup_size\(([\d\s,]+)\)(?:\s*@compute)?\s*fn\s+{re.escape(name)}\b", source)
+        return pipeline, size and tuple(map(int, re.findall(r"\d+", size[1])))
+
+    def launch_user_kernel(
+        self, kernel: Any, grid: Shape, group: Shape | None, buffers: Sequence[Any]
+    ) -> None:
+        pipeline, declared = kernel
+        if not (declared or group):
+            raise DeviceError("execute_kernel: give the kernel's @workgroup_size as the group")
+        sizes = [(*size, 1, 1, 1)[:3] for size in (declared, group) if size]
+        if sizes[0] != sizes[-1]:
+            raise DeviceError(f"execute_kernel: the kernel's @workgroup_size is {declared}, not {group}")
+        values = map(self.user_argument, buffers)
+        ranges = [{"buffer": self.uniform(np.array([x])) if isinstance(x, np.generic) else x} for x in values]
+        try:
+            bindings = self.bind_group(pipeline.get_bind_group_layout(0), ranges)
+            self.dispatch([(pipeline, bindings, [-(-count // size) for count, size in zip(grid, sizes[0])])])
+        except wgpu.GPUError as error:
+            raise DeviceError(f"execute_kernel: {error}") from None
