@@ -25,7 +25,12 @@ _SMALL = 4096  # elements; NumPy finishes these before a back end could start
 
 
 class TraceError(RuntimeError):
-    """A jitted function did something that its compiled program could not repeat."""
+    """A jitted function did something that its compiled program could not repeat.
+
+    >>> froog.jit(lambda x: x.item())(froog.Tensor([1.0]))  # doctest: +IGNORE_EXCEPTION_DETAIL
+    Traceback (most recent call last):
+    TraceError: jit: ... needs the value of a tensor
+    """
 
 
 class Mode:
@@ -45,7 +50,7 @@ class Mode:
 
     def place(self, array: np.ndarray, device: str) -> Buffer:
         """A buffer on `device` with the values of `array`."""
-        return array if device == "cpu" else backends.get(device).upload(array)
+        return array if device == "cpu" else backends.place(array, device)
 
     def produce(self, make: Callable[[], Any], shape: Shape, dtype: DType, device: str) -> Buffer:
         """A buffer with values that Python makes anew for each run: random keys, learning rates."""

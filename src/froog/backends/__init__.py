@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 import os
 import re
@@ -21,12 +22,18 @@ MODULES = {
     "cpu": "froog.backends.cpu",
 }
 
+chosen: str | None = None  # by `set_device`
 _opened: dict[str, Backend] = {}
 _opening = threading.RLock()
 
 
 class DeviceError(RuntimeError):
-    """A device is missing or cannot do what was asked. The message says why, and what to install."""
+    """A device is missing or cannot do what was asked. The message says why, and what to install.
+
+    >>> froog.Tensor([1.0]).to("abacus")  # doctest: +IGNORE_EXCEPTION_DETAIL
+    Traceback (most recent call last):
+    DeviceError: unknown device 'abacus'
+    """
 
 
 def resolve(device: str) -> str:
@@ -53,7 +60,7 @@ def best_device() -> str:
 
     >>> x = froog.Tensor([1, 2]).to(froog.best_device())
     """
-    if asked := os.environ.get("FROOG_DEVICE"):
+    if asked := chosen or os.environ.get("FROOG_DEVICE"):
         return resolve(asked)
     for kind in ("cpu", "opencl", "metal"):
         if os.environ.get(kind.upper()) == "1":
@@ -73,5 +80,13 @@ def is_device_buffer(value: object) -> bool:
 
 def run(primitive: Primitive, buffers: Sequence[Any], params: dict[str, Any]) -> Any:
     """Run one primitive now, on the device of its inputs."""
-    assert all(type(buffer) is np.ndarray for buffer in buffers)
-    return primitive.evaluate(buffers, params)
+    return _eager().run(primitive, buffers, params)
+
+
+def place(array: np.ndarray, device: str) -> Any:
+    return _eager().place(array, get(device))
+
+
+@functools.cache
+def _eager() -> Any:
+    return importlib.import_module("froog.compiler.eager")

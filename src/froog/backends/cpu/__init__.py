@@ -1,0 +1,120 @@
+"""The CPU back end: generated C and hand-written tiles on one thread pool. Buffers are NumPy arrays."""
+
+from __future__ import annotations
+
+import functools
+import math
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from froog import dtypes, primitives
+from froog.autograd import Primitive
+from froog.backends import DeviceError
+from froog.backends.base import Backend, Layout, Program, Strided
+from froog.backends.cpu import native, products, threads, toolchain
+from froog.backends.cpu.program import CpuProgram, aligned_bytes
+from froog.compiler import strides as S
+from froog.compiler.graph import Node
+from froog.compiler.plan import Plan
+from froog.compiler.simplify import Builder
+from froog.dispatch import Shape
+from froog.dtypes import DType
+
+_PRODUCTS = ("matmul", "conv", "conv_input", "conv_weight")
+# NumPy does these as well as we could: they move nothing, or it has vector code where we call libm.
+_LEFT_TO_NUMPY = S.STRIDED | {
+    "host",
+    "argsort",
+    "iota",
+    "check_index",
+    "bitcast",
+    "power",
+    "sin",
+    "cos",
+    "atan2",
+}
+_LARGE = 32768  # elements; below it, NumPy's start costs less than ours
+
+
+class Cpu(Backend):
+    name = "cpu"
+    is_accelerator = False
+
+    @functools.cached_property
+    def _problem(self) -> str | None:
+        try:
+            native.runtime()
+        except DeviceError as error:
+            return str(error)
+        return None
+
+    @property
+    def description(self) -> str:  # type: ignore[override]
+        name = toolchain.processor()[0]
+        if self._problem:
+            return f"{name}, on NumPy alone, which is slower. {self._problem}"
+        lanes = native.tile_shape(dtypes.float32)[0]
+        return f"{name}, {threads.count()} threads, {lanes * 32}-bit vectors, compiled by {toolchain.command()[0]}"
+
+    @functools.cache  # noqa: B019 (there is one CPU, and one notice)
+    def can_compile(self) -> bool:
+        if self._problem:
+            warnings.warn(
+                f"froog is running on NumPy alone: correct, but slower. {self._problem}", stacklevel=2
+            )
+        return not self._problem
+
+    def beats_numpy(self, primitive: Primitive, arrays: Sequence[np.ndarray], params: dict[str, Any]) -> bool:
+        """Whether an eager operation is worth a compiled kernel."""
+        if primitive.name in _LEFT_TO_NUMPY:
+            return False
+        if primitive.name in _PRODUCTS:  # even small ones, so that BLAS's threads never fight with ours
+            return dtypes.is_float(arrays[0].dtype) and self.can_compile()
+        if primitive.name in ("exp", "log", "tanh", "expm1", "log1p") and arrays[0].itemsize == 8:
+            return False
+        return max(array.size for array in arrays) >= _LARGE and self.can_compile()
+
+    def allocate(self, size: int, dtype: DType) -> np.ndarray:
+        return aligned_bytes(size * dtype.itemsize)
+
+    def empty(self, shape: Shape, dtype: DType, strides: Shape | None = None) -> np.ndarray:
+        steps = strides and [stride * dtype.itemsize for stride in strides]
+        return np.ndarray(shape, dtype, self.allocate(math.prod(shape), dtype), 0, steps)
+
+    def upload(self, array: np.ndarray) -> np.ndarray:
+        copy = self.empty(array.shape, array.dtype)
+        copy[...] = array
+        return copy
+
+    def download(self, buffer: np.ndarray) -> np.ndarray:
+        return buffer.copy()
+
+    def rewrite(self, call: Node, build: Builder) -> Node | None:
+        if call.op == "host" or call.op in products.KERNELS:
+            return None
+        if call.op in _PRODUCTS and dtypes.is_float(call.dtype) and call.dtype.itemsize == 2:
+            wide = [build.op("cast", x, dtype=dtypes.float32) for x in call.inputs]
+            return build.op("cast", build.op(call.op, *wide, **call.params), dtype=call.dtype)
+        if call.op == "matmul":
+            return products.rewrite_matmul(call, build)
+        if call.op in _PRODUCTS and dtypes.is_float(call.dtype):
+            return products.rewrite_conv(call, build)
+        primitive, results = getattr(primitives, call.op), ((call.shape, call.dtype),)
+        params = {"function": lambda *arrays: [primitive.evaluate(arrays, call.params)], "results": results}
+        host = build.add(Node("host", call.inputs, (), call.dtype, params, results=results))
+        return build.add(Node("pick", (host,), call.shape, call.dtype, {"index": 0}))
+
+    def layout(self, call: Node, operands: Sequence[Strided]) -> Layout:
+        return super().layout(call, operands) if call.op == "host" else products.layout(call, operands)
+
+    def build(self, plan: Plan) -> Program:
+        return CpuProgram(plan)
+
+
+def open_device(kind: str, index: int) -> Backend:
+    if index:
+        raise DeviceError(f"cpu:{index} does not exist: all cores together are the device 'cpu'")
+    return Cpu()

@@ -1,0 +1,134 @@
+// Depthwise convolution: one filter for each channel, stored as (tap, channel). Vectors run over channels.
+
+// out = the sum of `count` products of a pixel and a tap, both given as offsets.
+INLINE void weighted_sum(real *out, const real *x, const real *w, const int64_t *pairs, int64_t count, int64_t channels) {
+  int64_t channel = 0;
+  for (; channel + 4 * LANES <= channels; channel += 4 * LANES) {
+    vector sum0 = {0}, sum1 = {0}, sum2 = {0}, sum3 = {0};
+    for (int64_t i = 0; i < count; i++) {
+      const real *a = x + pairs[2 * i] + channel, *b = w + pairs[2 * i + 1] + channel;
+      sum0 += AT(a) * AT(b), sum1 += AT(a + LANES) * AT(b + LANES);
+      sum2 += AT(a + 2 * LANES) * AT(b + 2 * LANES), sum3 += AT(a + 3 * LANES) * AT(b + 3 * LANES);
+    }
+    AT(out + channel) = sum0, AT(out + channel + LANES) = sum1;
+    AT(out + channel + 2 * LANES) = sum2, AT(out + channel + 3 * LANES) = sum3;
+  }
+  for (; channel < channels && channels >= LANES; channel += LANES) {
+    const int64_t at = MIN(channel, channels - LANES);  // the last vector may overlap the one before
+    vector sum = {0};
+    for (int64_t i = 0; i < count; i++) sum += AT(x + pairs[2 * i] + at) * AT(w + pairs[2 * i + 1] + at);
+    AT(out + at) = sum;
+  }
+  for (; channel < channels; channel++) {
+    real sum = 0;
+    for (int64_t i = 0; i < count; i++) sum += x[pairs[2 * i] + channel] * w[pairs[2 * i + 1] + channel];
+    out[channel] = sum;
+  }
+}
+
+// Lists the input pixels under the filter at output (y, x), each with its tap.
+INLINE int64_t covered(const Conv *c, int64_t *pairs, int64_t y, int64_t x) {
+  int64_t count = 0;
+  for (int64_t r = 0, row = y * c->stride_y - c->pad_top; r < c->filter_height; r++, row += c->dilation_y)
+    for (int64_t s = 0, at = x * c->stride_x - c->pad_left; s < c->filter_width; s++, at += c->dilation_x)
+      if (inside(row, c->height) && inside(at, c->width)) {
+        pairs[2 * count] = (row * c->width + at) * c->channels;
+        pairs[2 * count++ + 1] = (r * c->filter_width + s) * c->channels;
+      }
+  return count;
+}
+
+// The same for `PIXELS` neighbours that lie clear of the left and right edges: they share each tap's load.
+enum { PIXELS = 4 };
+INLINE void weighted_sums(real *out, const real *x, const real *w, const int64_t *pairs, int64_t count,
+                          int64_t channels, int64_t step) {
+  for (int64_t channel = 0; channel < channels; channel += LANES) {
+    const int64_t at = MIN(channel, channels - LANES);
+    vector sum0 = {0}, sum1 = {0}, sum2 = {0}, sum3 = {0};
+    for (int64_t i = 0; i < count; i++) {
+      const real *a = x + pairs[2 * i] + at;
+      const vector tap = AT(w + pairs[2 * i + 1] + at);
+      sum0 += AT(a) * tap, sum1 += AT(a + step) * tap, sum2 += AT(a + 2 * step) * tap, sum3 += AT(a + 3 * step) * tap;
+    }
+    AT(out + at) = sum0, AT(out + channels + at) = sum1;
+    AT(out + 2 * channels + at) = sum2, AT(out + 3 * channels + at) = sum3;
+  }
+}
+
+// buffers: x, w, y. A task is one line of the result.
+void depthwise(const Job *job, int64_t begin, int64_t end, void *scratch) {
+  const Conv geometry = *(const Conv *)job->sizes, *c = &geometry;
+  const int64_t channels = c->channels, span = (c->filter_width - 1) * c->dilation_x + (PIXELS - 1) * c->stride_x;
+  real *block = scratch;
+  int64_t *pairs = (int64_t *)(block + odd_pitch(PIXELS * channels));
+  for (int64_t line = begin; line < end; line++) {
+    const real *x = (const real *)job->buffers[0] + line / c->out_height * c->height * c->width * channels;
+    const int64_t y = line % c->out_height;
+    for (int64_t at = 0, pixels, count = 0, listed_at = -1; at < c->out_width; at += pixels) {
+      const int64_t left = at * c->stride_x - c->pad_left;
+      pixels = left >= 0 && left + span < c->width && at + PIXELS <= c->out_width && channels >= LANES ? PIXELS : 1;
+      if (pixels == 1) {
+        weighted_sum(block, x, job->buffers[1], pairs, covered(c, pairs, y, at), channels);
+      } else {
+        if (listed_at < 0) count = covered(c, pairs, y, listed_at = at);
+        const int64_t step = c->stride_x * channels;
+        weighted_sums(block, x + (at - listed_at) * step, job->buffers[1], pairs, count, channels, step);
+      }
+      deliver(job, job->buffers[2], channels, block, channels, line * c->out_width + at, pixels, 0, channels);
+    }
+  }
+}
+
+// buffers: dy, w, dx. A task is one line of dx, whose pixels collect from the outputs that read them.
+void depthwise_input(const Job *job, int64_t begin, int64_t end, void *scratch) {
+  const Conv geometry = *(const Conv *)job->sizes, *c = &geometry;
+  const int64_t channels = c->channels;
+  real *block = scratch;
+  int64_t *pairs = (int64_t *)(block + odd_pitch(PIXELS * channels));
+  int64_t *lines = pairs + 2 * c->filter_height * c->filter_width;
+  for (int64_t line = begin; line < end; line++) {
+    const real *dy = (const real *)job->buffers[0] + line / c->height * c->out_height * c->out_width * channels;
+    for (int64_t r = 0; r < c->filter_height; r++) {
+      const int64_t y = line % c->height + c->pad_top - r * c->dilation_y;
+      lines[r] = y % c->stride_y == 0 && inside(y / c->stride_y, c->out_height) ? y / c->stride_y : -1;
+    }
+    for (int64_t at = 0; at < c->width; at++) {
+      int64_t count = 0;
+      for (int64_t s = 0; s < c->filter_width; s++) {
+        const int64_t reach = at + c->pad_left - s * c->dilation_x, x = c->stride_x == 1 ? reach : reach / c->stride_x;
+        if (x * c->stride_x != reach || !inside(x, c->out_width)) continue;
+        for (int64_t r = 0; r < c->filter_height; r++)
+          if (lines[r] >= 0) {
+            pairs[2 * count] = (lines[r] * c->out_width + x) * channels;
+            pairs[2 * count++ + 1] = (r * c->filter_width + s) * channels;
+          }
+      }
+      weighted_sum(block, dy, job->buffers[1], pairs, count, channels);
+      deliver(job, job->buffers[2], channels, block, channels, line * c->width + at, 1, 0, channels);
+    }
+  }
+}
+
+// buffers: x, dy, dw (part, tap, channel). A task sums one part of the pixels.
+void depthwise_weight(const Job *job, int64_t begin, int64_t end, void *scratch) {
+  const Conv geometry = *(const Conv *)job->sizes, *c = &geometry;
+  const int64_t channels = c->channels, cells = c->filter_height * c->filter_width * channels;
+  const int64_t pixels = c->images * c->out_height * c->out_width;
+  int64_t *pairs = scratch;
+  for (int64_t part = begin; part < end; part++) {
+    real *dw = (real *)job->buffers[2] + part * cells;
+    clear(dw, cells);
+    int64_t pixel = pixels * part / c->parts;
+    for (Pixel p = output_pixel(c, pixel); pixel < pixels * (part + 1) / c->parts; pixel++, advance(c, &p)) {
+      const real *x = (const real *)job->buffers[0] + p.image * c->height * c->width * channels;
+      const real *dy = (const real *)job->buffers[1] + pixel * channels;
+      for (int64_t i = 0, count = covered(c, pairs, p.y, p.x); i < count; i++) {
+        const real *a = x + pairs[2 * i];
+        real *sum = dw + pairs[2 * i + 1];
+        int64_t at = 0;
+        for (; at + LANES <= channels; at += LANES) AT(sum + at) += AT(a + at) * AT(dy + at);
+        for (; at < channels; at++) sum[at] += a[at] * dy[at];
+      }
+    }
+  }
+}

@@ -1,0 +1,100 @@
+// What generated kernels call. There are no branches or library calls in the float32 functions, so that
+// loops over them vectorise. They are within a few units in the last place, and respect NaN and infinity.
+
+INLINE float bits_to_float32(uint32_t bits) { float x; __builtin_memcpy(&x, &bits, 4); return x; }
+INLINE double bits_to_float64(uint64_t bits) { double x; __builtin_memcpy(&x, &bits, 8); return x; }
+INLINE uint32_t float32_to_bits(float x) { uint32_t bits; __builtin_memcpy(&bits, &x, 4); return bits; }
+INLINE uint64_t float64_to_bits(double x) { uint64_t bits; __builtin_memcpy(&bits, &x, 8); return bits; }
+
+INLINE float from_bfloat16(uint16_t bits) { return bits_to_float32((uint32_t)bits << 16); }
+
+INLINE uint16_t to_bfloat16(float x) {
+  uint32_t bits = float32_to_bits(x);
+  return (x != x ? bits | 0x400000 : bits + 0x7fff + (bits >> 16 & 1)) >> 16;  // ties go to even
+}
+
+INLINE float from_float16(uint16_t half) {
+  uint32_t rest = half & 0x7fff, sign = (uint32_t)(half & 0x8000) << 16;
+  uint32_t normal = (rest << 13) + (rest >= 0x7c00 ? 224u << 23 : 112u << 23);
+  return bits_to_float32(sign | (rest < 0x400 ? float32_to_bits((float)(int32_t)rest * 0x1p-24f) : normal));
+}
+
+INLINE uint16_t to_float16(float x) {
+  uint32_t rest = float32_to_bits(x) & 0x7fffffff, sign = float32_to_bits(x) >> 16 & 0x8000;
+  uint32_t normal = (rest - (112u << 23) + 0xfff + (rest >> 13 & 1)) >> 13;
+  uint32_t tiny = float32_to_bits(__builtin_fabsf(x) + 0.5f) - float32_to_bits(0.5f);  // the sum rounds it
+  return sign | (rest > 0x7f800000 ? 0x7e00 : rest >= 143u << 23 ? 0x7c00 : rest < 113u << 23 ? tiny : normal);
+}
+
+// The compiler may not fuse on its own: a value that is computed in two kernels must have the same bits.
+#if defined(__FMA__) || defined(__aarch64__)
+#define FMA(a, b, c) __builtin_fmaf(a, b, c)
+#else
+#define FMA(a, b, c) ((a) * (b) + (c))
+#endif
+
+#define LN2_HIGH 0x1.62e4p-1f  // few enough bits that its multiples are exact
+#define LN2_LOW 0x1.7f7d1cp-20f
+
+// (exp(r) - 1) / r, for |r| <= ln(2) / 2
+INLINE float exp_series(float r) {
+  float p = FMA(r, 1.0f / 5040, 1.0f / 720);
+  p = FMA(FMA(FMA(p, r, 1.0f / 120), r, 1.0f / 24), r, 1.0f / 6);
+  return FMA(FMA(p, r, 0.5f), r, 1.0f);
+}
+
+INLINE float exp_float32(float x) {
+  float safe = x < -104.0f ? 0.0f : x > 89.0f ? 89.0f : x;
+  float shifted = FMA(safe, 0x1.715476p0f, 0x1.8p23f);  // rounds x / ln(2) into the low bits
+  float n = shifted - 0x1.8p23f, r = FMA(n, -LN2_LOW, FMA(n, -LN2_HIGH, safe));
+  int32_t power = (int32_t)(float32_to_bits(shifted) - 0x4b400000), half = power >> 1;
+  // 2^power is applied in two halves, since at the ends of the range it is no float itself.
+  float near = bits_to_float32(float32_to_bits(FMA(exp_series(r), r, 1.0f)) + ((uint32_t)half << 23));
+  float result = near * bits_to_float32((uint32_t)(power - half + 127) << 23);
+  return x >= -104.0f ? result : x < -104.0f ? 0.0f : x;
+}
+
+INLINE float expm1_float32(float x) {
+  float small = exp_series(x) * x, large = exp_float32(x) - 1.0f;
+  return __builtin_fabsf(x) < 0.34f ? small : large;
+}
+
+INLINE float log_float32(float x) {
+  uint32_t bits = float32_to_bits(x < 0x1p-126f ? x * 0x1p23f : x);
+  int32_t power = (int32_t)(bits - 0x3f3504f3) >> 23;  // leaves a factor between sqrt(1/2) and sqrt(2)
+  float factor = bits_to_float32(bits - ((uint32_t)power << 23));
+  float n = (float)power - (x < 0x1p-126f ? 23.0f : 0.0f);
+  float s = (factor - 1.0f) / (factor + 1.0f), t = s * s;  // log(factor) = 2 atanh(s)
+  float p = FMA(FMA(FMA(t, 2.0f / 9, 2.0f / 7), t, 2.0f / 5), t, 2.0f / 3);
+  float result = FMA(n, LN2_HIGH, FMA(s, 2.0f, FMA(p * t, s, n * LN2_LOW)));
+  result = x < __builtin_inff() ? result : x;
+  return x < 0.0f ? __builtin_nanf("") : x == 0.0f ? -__builtin_inff() : result;
+}
+
+INLINE float log1p_float32(float x) {
+  float sum = 1.0f + x, ratio = x / (sum - 1.0f);  // corrects for the rounding of the sum
+  float result = log_float32(sum) * (sum < 0x1p24f ? ratio : 1.0f);
+  return sum == 1.0f ? x : result;
+}
+
+INLINE float tanh_float32(float x) {
+  float size = __builtin_fabsf(x), grown = expm1_float32(2.0f * (size > 10.0f ? 10.0f : size));
+  return __builtin_copysignf(grown / (grown + 2.0f), x);
+}
+
+INLINE float erf_float32(float x) {
+  float size = __builtin_fabsf(x), square = x * x;
+  float p = FMA(FMA(FMA(square, 1.0f / 9360, -1.0f / 1320), square, 1.0f / 216), square, -1.0f / 42);
+  float small = FMA(FMA(FMA(p, square, 0.1f), square, -1.0f / 3), square, 1.0f) * 1.12837917f * x;
+  float t = 1.0f / FMA(size, 0.3275911f, 1.0f);  // Abramowitz and Stegun, formula 7.1.26
+  float q = FMA(FMA(FMA(FMA(t, 1.061405429f, -1.453152027f), t, 1.421413741f), t, -0.284496736f), t, 0.254829592f);
+  float large = __builtin_copysignf(FMA(-q * t, exp_float32(-square), 1.0f), x);
+  return size < 0.6f ? small : large;
+}
+
+INLINE int64_t check_index(int64_t value, int64_t size, bool wraps, int64_t *error) {
+  int64_t index = wraps && value < 0 ? value + size : value;
+  if (index >= 0 && index < size) return index;
+  if (!__atomic_exchange_n(error, 1, __ATOMIC_RELAXED)) error[1] = value, error[2] = size, error[3] = wraps;
+  return 0;
+}

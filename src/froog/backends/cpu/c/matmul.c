@@ -1,0 +1,109 @@
+// Matrix products. The right operand is first packed into panels that a tile reads front to back.
+
+// A batch is two axes, so that (batch, heads) views of a packed projection need no copy.
+typedef struct {
+  int64_t batches, inner_batches, rows, columns, outer_step, inner_step, row_step, column_step;
+} Matrices;
+
+INLINE const real *matrix(const real *cells, const Matrices *m, int64_t batch) {
+  return cells + batch / m->inner_batches * m->outer_step + batch % m->inner_batches * m->inner_step;
+}
+
+// Filters come as (channel, tap) and are used as (tap, channel), along the rows or along the columns.
+typedef struct {
+  Matrices b;
+  int64_t width, row_block, row_taps, column_taps;
+} Packing;
+
+typedef real eight __attribute__((vector_size(8 * sizeof(real)), aligned(sizeof(real)), may_alias));
+#if defined(__clang__) || __GNUC__ >= 12
+#define SHUFFLE(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
+#else
+#define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (__typeof__(a < b)){__VA_ARGS__})
+#endif
+#define PAIRS(a, b, low, high) \
+  eight low = SHUFFLE(a, b, 0, 8, 1, 9, 4, 12, 5, 13), high = SHUFFLE(a, b, 2, 10, 3, 11, 6, 14, 7, 15);
+#define QUADS(a, b, low, high) \
+  eight low = SHUFFLE(a, b, 0, 1, 8, 9, 4, 5, 12, 13), high = SHUFFLE(a, b, 2, 3, 10, 11, 6, 7, 14, 15);
+#define HALVES(a, b, i)                                             \
+  *(eight *)(to[i] + column) = SHUFFLE(a, b, 0, 1, 2, 3, 8, 9, 10, 11); \
+  *(eight *)(to[i + 4] + column) = SHUFFLE(a, b, 4, 5, 6, 7, 12, 13, 14, 15);
+#define LINE(i) (*(const eight *)(from + i * step))
+
+INLINE void transpose_eight(real *const *to, int64_t column, const real *from, int64_t step) {
+  PAIRS(LINE(0), LINE(1), p0, p1) PAIRS(LINE(2), LINE(3), p2, p3)
+  PAIRS(LINE(4), LINE(5), p4, p5) PAIRS(LINE(6), LINE(7), p6, p7)
+  QUADS(p0, p2, q0, q1) QUADS(p1, p3, q2, q3) QUADS(p4, p6, q4, q5) QUADS(p5, p7, q6, q7)
+  HALVES(q0, q4, 0) HALVES(q1, q5, 1) HALVES(q2, q6, 2) HALVES(q3, q7, 3)
+}
+
+// buffers: b, and the result (batch, panel, row, width). A task is a block of rows of one panel.
+void pack(const Job *job, int64_t begin, int64_t end, void *scratch) {
+  const Packing *p = (const Packing *)job->sizes;
+  const Matrices *m = &p->b;
+  const int64_t panels = blocks_in(m->columns, p->width), blocks = blocks_in(m->rows, p->row_block);
+  const int64_t row_channels = m->rows / p->row_taps, column_channels = m->columns / p->column_taps;
+  for (int64_t task = begin; task < end; task++) {
+    const int64_t panel = task / blocks % panels, batch = task / blocks / panels, first = panel * p->width;
+    const int64_t columns = MIN(p->width, m->columns - first);
+    const int64_t top = task % blocks * p->row_block, bottom = MIN(top + p->row_block, m->rows);
+    const real *source = matrix(job->buffers[0], m, batch);
+    real *target = (real *)job->buffers[1] + (batch * panels + panel) * m->rows * p->width;
+    int64_t offsets[TILE_VECTORS * LANES];
+    for (int64_t j = 0, tap = first / column_channels, channel = first % column_channels; j < columns; j++) {
+      offsets[j] = (channel * p->column_taps + tap) * m->column_step;
+      if (++channel == column_channels) channel = 0, tap++;
+    }
+    for (int64_t row = top, tap = top % p->row_taps, channel = top / p->row_taps; row < bottom; row += 8) {
+      const int64_t count = MIN(8, bottom - row);
+      const real *from = source + row * m->row_step;
+      real *to[8];
+      for (int i = 0; i < count; i++) {
+        to[i] = target + (tap * row_channels + channel) * p->width;
+        if (++tap == p->row_taps) tap = 0, channel++;
+        if (columns < p->width) clear(to[i], p->width);
+      }
+      int64_t done = 0;
+      if (p->column_taps == 1 && m->column_step == 1) {
+        for (int i = 0; i < count; i++) copy(to[i], from + i * m->row_step + first, columns);
+        continue;
+      }
+      if (p->column_taps == 1 && m->row_step == 1 && count == 8)
+        for (; done + 8 <= columns; done += 8) transpose_eight(to, done, from + offsets[done], m->column_step);
+      for (int i = 0; i < count; i++)
+        for (int64_t j = done; j < columns; j++) to[i][j] = from[i * m->row_step + offsets[j]];
+    }
+  }
+}
+
+typedef struct {
+  Matrices a;
+  int64_t columns, width, row_block, column_block, depth_block;
+} Product;
+
+// buffers: a, packed b, the result. A task is one block of the result, summed in the thread's scratch.
+void matmul(const Job *job, int64_t begin, int64_t end, void *scratch) {
+  const Product *p = (const Product *)job->sizes;
+  const Matrices *m = &p->a;
+  const int64_t depth = m->columns, panel_cells = depth * p->width, panels = blocks_in(p->columns, p->width);
+  const int64_t down = blocks_in(m->rows, p->row_block), across = blocks_in(p->columns, p->column_block);
+  const int64_t pitch = p->column_block, turned_pitch = odd_pitch(p->row_block);
+  real *block = scratch, *turned = block + p->row_block * pitch;
+  for (int64_t task = begin; task < end; task++) {
+    const int64_t row = task % down * p->row_block, column = task / down % across * p->column_block;
+    const int64_t batch = task / down / across;
+    const int64_t rows = MIN(p->row_block, m->rows - row), columns = MIN(p->column_block, p->columns - column);
+    const real *b = (const real *)job->buffers[1] + (batch * panels + column / p->width) * panel_cells;
+    for (int64_t k = 0; k < depth; k += p->depth_block) {
+      const int64_t length = MIN(p->depth_block, depth - k);
+      const real *a = matrix(job->buffers[0], m, batch) + row * m->row_step + k * m->column_step;
+      int64_t row_step = m->row_step, step = m->column_step;
+      if (row_step == 1 && step > 32) {  // a transposed operand would be read one cell from each far line
+        for (int64_t i = 0; i < length; i++) copy(turned + i * turned_pitch, a + i * step, rows);
+        a = turned, step = turned_pitch;
+      }
+      multiply_block(a, row_step, step, rows, length, b + k * p->width, p->width, panel_cells, columns, block, pitch, k > 0);
+    }
+    deliver(job, job->buffers[2], p->columns, block, pitch, batch * m->rows + row, rows, column, columns);
+  }
+}

@@ -1,0 +1,109 @@
+// The register tile that all products and convolutions are made of. `real` is float or double.
+
+enum { LANES = VECTOR_BYTES / sizeof(real), TILE_ROWS = 6 };
+typedef real vector __attribute__((vector_size(VECTOR_BYTES), aligned(sizeof(real)), may_alias));
+#define AT(pointer) (*(vector *)(pointer))
+
+// The left operand of a tile is never copied. It is `pieces` runs of `length` cells, `step` apart, and
+// rows[piece * TILE_ROWS + row] is where each starts: so a convolution just points at its input's pixels.
+typedef struct {
+  const real **rows;
+  int64_t pieces, length, step;
+} Strip;
+
+// The sums are named variables, because compilers keep an array of them in memory.
+#define EACH_ROW(DO) DO(0) DO(1) DO(2) DO(3) DO(4) DO(5)
+#define EACH_VECTOR(DO, i) DO(i, 0) DO(i, 1) DO(i, 2) DO(i, 3)
+#define START(i, j) vector sum##i##j = {0};
+#define MULTIPLY(i, j) if (j < vectors) sum##i##j += row##i[k] * b##j;
+#define ADD(i, j) if (j < vectors) sum##i##j += AT(c + i * pitch + j * LANES);
+#define FINISH(i, j) if (j < vectors) AT(c + i * pitch + j * LANES) = sum##i##j;
+#define START_ROW(i) EACH_VECTOR(START, i)
+#define POINT_ROW(i) const real *row##i = starts[i < rows ? i : 0];
+#define MULTIPLY_ROW(i) if (i < rows) { EACH_VECTOR(MULTIPLY, i) }
+#define ADD_ROW(i) if (i < rows) { EACH_VECTOR(ADD, i) }
+#define FINISH_ROW(i) if (i < rows) { EACH_VECTOR(FINISH, i) }
+#define LOAD(i, j) vector b##j = AT(b + (j < vectors ? j : 0) * LANES);
+
+INLINE void tile(const int rows, const int vectors, const Strip *a, const real *b, int64_t width, real *c,
+                 int64_t pitch, bool add) {
+  EACH_ROW(START_ROW)
+  const int64_t step = a->step;
+  for (const real **starts = a->rows, **last = starts + a->pieces * TILE_ROWS; starts < last; starts += TILE_ROWS) {
+    EACH_ROW(POINT_ROW)
+    const real *end = b + a->length * width;
+    int64_t k = 0;
+    do {
+      EACH_VECTOR(LOAD, 0)
+      EACH_ROW(MULTIPLY_ROW)
+      k += step, b += width;
+    } while (b != end);
+  }
+  if (add) { EACH_ROW(ADD_ROW) }
+  EACH_ROW(FINISH_ROW)
+}
+
+typedef void Tile(const Strip *a, const real *b, int64_t width, real *c, int64_t pitch, bool add);
+#define DEFINE_TILE(rows, vectors)                                                                             \
+  static void tile##rows##vectors(const Strip *a, const real *b, int64_t width, real *c, int64_t pitch, bool add) { \
+    tile(rows, vectors, a, b, width, c, pitch, add);                                                           \
+  }
+#define NAME_TILE(rows, vectors) tile##rows##vectors,
+#if TILE_VECTORS == 4
+#define EACH_WIDTH(DO, rows) DO(rows, 1) DO(rows, 2) DO(rows, 3) DO(rows, 4)
+#else
+#define EACH_WIDTH(DO, rows) DO(rows, 1) DO(rows, 2)
+#endif
+EACH_WIDTH(DEFINE_TILE, 2) EACH_WIDTH(DEFINE_TILE, 4) EACH_WIDTH(DEFINE_TILE, 6)
+static Tile *const tiles[3][TILE_VECTORS] = {
+    {EACH_WIDTH(NAME_TILE, 2)}, {EACH_WIDTH(NAME_TILE, 4)}, {EACH_WIDTH(NAME_TILE, 6)}};
+
+// c (+)= a b, for up to TILE_ROWS rows. `b` comes in panels of `width` columns, `panel_cells` apart.
+// Rows are rounded up to an even number and columns to whole vectors: `c` has room for that.
+INLINE void multiply_strip(const Strip *a, int64_t rows, const real *b, int64_t width, int64_t panel_cells,
+                           int64_t columns, real *c, int64_t pitch, bool add) {
+  for (int64_t column = 0; column < columns; column += width, b += panel_cells)
+    tiles[(rows - 1) / 2][(MIN(width, columns - column) - 1) / LANES](a, b, width, c + column, pitch, add);
+}
+
+// The same for any number of rows of a strided matrix.
+static void multiply_block(const real *a, int64_t row_step, int64_t step, int64_t rows, int64_t length,
+                           const real *b, int64_t width, int64_t panel_cells, int64_t columns, real *c,
+                           int64_t pitch, bool add) {
+  const real *starts[TILE_ROWS];
+  Strip strip = {starts, 1, length, step};
+  for (int64_t row = 0; row < rows; row += TILE_ROWS) {
+    for (int i = 0; i < TILE_ROWS; i++) starts[i] = a + MIN(row + i, rows - 1) * row_step;
+    multiply_strip(&strip, MIN(TILE_ROWS, rows - row), b, width, panel_cells, columns, c + row * pitch, pitch, add);
+  }
+}
+
+// Runs are often a few cells long, where a call of memcpy would cost more than the copy.
+INLINE void copy(real *to, const real *from, int64_t count) {
+  int64_t i = 0;
+  for (; i + LANES <= count; i += LANES) AT(to + i) = AT(from + i);
+  for (; i < count; i++) to[i] = from[i];
+}
+
+INLINE void clear(real *to, int64_t count) {
+  int64_t i = 0;
+  for (; i + LANES <= count; i += LANES) AT(to + i) = (vector){0};
+  for (; i < count; i++) to[i] = 0;
+}
+
+// Hands a finished block to the epilogue, or else copies it into `out`, a matrix `out_pitch` wide.
+static void deliver(const Job *job, real *out, int64_t out_pitch, const real *block, int64_t pitch, int64_t row,
+                    int64_t rows, int64_t column, int64_t columns) {
+  if (job->epilogue)
+    job->epilogue(job->epilogue_buffers, job->epilogue_sizes, block, pitch, row, rows, column, columns);
+  else
+    for (int64_t i = 0; i < rows; i++) copy(out + (row + i) * out_pitch + column, block + i * pitch, columns);
+}
+
+INLINE int64_t blocks_in(int64_t total, int64_t block) { return (total + block - 1) / block; }
+
+// A pitch that is an odd number of cache lines, so that a column does not crowd into one cache set.
+INLINE int64_t odd_pitch(int64_t cells) {
+  const int64_t line = 64 / sizeof(real);
+  return (blocks_in(cells, line) | 1) * line;
+}

@@ -1,0 +1,305 @@
+"""The loops around a generated kernel. Bodies are scalar C, which the C compiler vectorises."""
+
+from __future__ import annotations
+
+import math
+from contextlib import ExitStack
+
+from froog import dtypes
+from froog.backends.cpu.native import Launch
+from froog.compiler.index import Atom, digit
+from froog.compiler.plan import Expr, Kernel
+from froog.compiler.render import Dialect, Writer, combined, identity
+from froog.dtypes import DType, is_float
+
+_MAP_BLOCK = 2048  # positions in one task
+_COLUMN_BLOCK = 512  # neighbouring rows that are reduced side by side
+_LANES = 16  # partial results along a contiguous row
+_THREAD_WORK = 40_000  # operations that make another thread worth starting
+_PART, _MOST_PARTS = 32768, 32  # long rows are split by size alone, so that any number of threads agrees
+_OWN_FUNCTIONS = ("exp", "expm1", "log", "log1p", "tanh", "erf")
+
+
+class C(Dialect):
+    def function(self, name: str, dtype: DType) -> str:
+        if name in _OWN_FUNCTIONS and dtype.itemsize < 8:
+            return f"{name}_float32"
+        return "__builtin_" + super().function(name, dtype)
+
+
+class _Function(Writer):
+    """A C function. Offsets are arguments, so that kernels which differ only there are compiled once."""
+
+    def __init__(self, kernel: Kernel, loops: list[Atom], generic: bool) -> None:
+        super().__init__(C(), {loop: f"i{number}" for number, loop in enumerate(loops)}, generic)
+        self.kernel, self.expressions = kernel, kernel.expressions()
+
+    def offset(self, number: int) -> str:
+        return self.argument(number) if number > 2 else self.size(number)
+
+    def counted(self, name: str, first: object, last: object, vectorised: bool = False) -> ExitStack:
+        if vectorised and not any(expr.op == "check_index" for expr in self.expressions):
+            self.write("#pragma omp simd")
+        stack = ExitStack()
+        stack.enter_context(self.block(f"for (int64_t {name} = {first}; {name} < {last}; {name}++)"))
+        return stack
+
+    def decode(self, counters: list[tuple[str, int]]) -> int:
+        """Split the task's number into `counters`, outermost first, and return the number of tasks."""
+        rest = "task"
+        for name, count in reversed(counters[1:]):
+            size = self.size(count)
+            self.write(f"const int64_t {name} = {rest} % {size};")
+            rest += f" / {size}"
+        if counters:
+            self.write(f"const int64_t {counters[0][0]} = {rest};")
+        return math.prod(count for _, count in counters)
+
+    def piece(self, name: str, counter: str, total: int, length: object) -> tuple[str, str]:
+        """The bounds of piece number `counter` of a loop."""
+        self.write(f"const int64_t {name}_first = {counter} * {length};")
+        self.write(f"const int64_t {name}_last = MIN({name}_first + {length}, {self.argument(total)});")
+        return f"{name}_first", f"{name}_last"
+
+    def finish(self, parameters: str, head: list[str], tasks: int = 1, shared: int = 0) -> Launch:
+        written = self.kernel.writes()
+        slots = [storage.slot for storage in self.buffers]
+        for number, (storage, name) in enumerate(self.buffers.items()):
+            alone = storage.slot is None or slots.count(storage.slot) == 1
+            kind = ("" if storage in written else "const ") + self.dialect.stored_type(storage.dtype)
+            head.append(f"{kind} *{'restrict ' if alone else ''}{name} = buffers[{number}];")
+        head += [f"const int64_t n{number} = sizes[{number}];" for number in range(len(self.sizes))]
+        text = "\n".join(
+            [f"void kernel({parameters}) {{", *("  " + line for line in head), *self.lines, "}\n"]
+        )
+        cost = (
+            self.kernel.size
+            * sum(8 if x.op in _OWN_FUNCTIONS else 1 for x in self.expressions)
+            / max(tasks, 1)
+        )
+        grain = math.ceil(_THREAD_WORK / cost)
+        return Launch(
+            text, [(storage, 0) for storage in self.buffers], self.sizes, tasks, grain, shared=shared
+        )
+
+    def finish_task(self, tasks: int, shared: int = 0) -> Launch:
+        head = [
+            "void *const *buffers = job->buffers;",
+            "const int64_t *sizes = job->sizes;",
+            "int64_t *error = job->error;",
+        ]
+        return self.finish("const Job *job, int64_t begin, int64_t end, void *scratch", head, tasks, shared)
+
+
+def render(kernel: Kernel, generic: bool) -> list[Launch]:
+    if kernel.kind == "map":
+        return [_map(kernel, generic)]
+    rows = _Rows(kernel, generic)
+    return [rows.walk(), _Rows(kernel, generic).combine_parts()] if rows.parts > 1 else [rows.walk()]
+
+
+def _map(kernel: Kernel, generic: bool) -> Launch:
+    *outer, inner = kernel.loops()
+    f = _Function(kernel, [*outer, inner], generic)
+    whole = [inner]  # the loops that one task runs from start to end
+    while len(outer) > 1 and outer[-1].stride * outer[-1].size <= _MAP_BLOCK:
+        whole.insert(0, outer.pop())
+    blocked = inner.size > _MAP_BLOCK or not outer
+    counters = [(f.loops[loop], loop.size) for loop in outer]
+    with f.counted("task", "begin", "end"), ExitStack() as nest:
+        tasks = f.decode(counters + [("block", math.ceil(inner.size / _MAP_BLOCK))] * blocked)
+        for loop in whole:
+            bounds = f.piece("cell", "block", loop.size, _MAP_BLOCK) if blocked else (0, f.size(loop.size))
+            nest.enter_context(f.counted(f.loops[loop], *bounds, vectorised=loop is inner))
+        f.store(kernel.stores)
+    return f.finish_task(tasks)
+
+
+def epilogue(kernel: Kernel, columns: int, dtype: DType) -> Launch:
+    """Cellwise work on a block of a product's result, while that is still in the cache."""
+    down, across = digit(columns, kernel.size // columns), digit(1, columns)
+    f = _Function(kernel, [down, across], generic=True)
+    with f.counted(f.loops[down], "row", "row + rows"):
+        f.write(f"const {f.dialect.type(dtype)} *restrict line = block;")
+        f.write(f"line += ({f.loops[down]} - row) * pitch;")
+        with f.counted(f.loops[across], "column", "column + columns", vectorised=True):
+            f.names.update(
+                {x: f"line[{f.loops[across]} - column]" for x in f.expressions if x.op == "result"}
+            )
+            f.store(kernel.stores)
+    parameters = (
+        "void *const *buffers, const int64_t *sizes, const void *block, int64_t pitch,\n"
+        "    int64_t row, int64_t rows, int64_t column, int64_t columns"
+    )
+    return f.finish(parameters, [])
+
+
+class _Rows(_Function):
+    """Reductions, scans and scatters. Each keeps an array of running totals, one for each vector lane.
+
+    If the innermost loop is reduced, the lanes share one row and are folded at its end. Otherwise each lane
+    has a row of its own.
+    """
+
+    def __init__(self, kernel: Kernel, generic: bool) -> None:
+        loops = kernel.loops()
+        super().__init__(kernel, loops, generic)
+        self.inner = loops[-1]
+        self.along = kernel.is_reduced(self.inner)
+        self.reduced = [loop for loop in loops if kernel.is_reduced(loop)]
+        self.totals = {
+            x: f"total{i}" for i, x in enumerate(x for x in self.expressions if x.op in ("reduce", "scan"))
+        }
+        self.counters = [(self.loops[loop], loop.size) for loop in loops[:-1] if loop not in self.reduced]
+        if self.along:
+            self.lanes = _LANES if kernel.kind == "reduce" and self.inner.size >= _LANES else 1
+        else:
+            self.lanes = _COLUMN_BLOCK if generic else min(_COLUMN_BLOCK, self.inner.size)
+            self.counters += [("block", math.ceil(self.inner.size / self.lanes))] * (
+                self.inner.size > self.lanes
+            )
+        self.tasks = math.prod(count for _, count in self.counters)
+        self.parts = 1
+        if kernel.kind == "reduce" and kernel.stages == 1:
+            parts = max(1, min(_MOST_PARTS // self.tasks, kernel.size // self.tasks // _PART))
+            self.part_length = math.ceil(self.reduced[0].size / parts)
+            self.parts = math.ceil(self.reduced[0].size / self.part_length)
+
+    def wide(self, total: Expr) -> DType:
+        """Long float32 sums would drift, so they are kept in double."""
+        if not is_float(total.dtype):
+            return total.dtype
+        short = self.kernel.row_length <= 64 * (self.lanes if self.along else 1) and not self.generic
+        exact = total.value in ("max", "min") or short and total.op == "reduce"
+        return dtypes.promote(total.dtype, dtypes.float32) if exact else dtypes.float64
+
+    def columns(self) -> tuple[object, object]:
+        if self.inner.size > self.lanes:
+            return self.piece("cell", "block", self.inner.size, self.lanes)
+        return 0, self.size(self.inner.size)
+
+    def each_lane(self, first: object, last: object, vectorised: bool = True) -> ExitStack:
+        stack = self.counted("lane", 0, f"{last} - {first}", vectorised)
+        self.write(f"const int64_t {self.loops[self.inner]} = {first} + lane;")
+        return stack
+
+    def start(self, totals: list[Expr], lanes: object) -> None:
+        for total in totals:
+            self.write(f"{self.dialect.type(self.wide(total))} {self.totals[total]}[{self.lanes}];")
+            with self.counted("lane", 0, lanes, vectorised=True):
+                self.write(
+                    f"{self.totals[total]}[lane] = {self.dialect.literal(identity(total.value or 'sum', self.wide(total)))};"
+                )
+
+    def add(self, total: Expr, lane: str, value: str) -> None:
+        cell = f"{self.totals[total]}[{lane}]"
+        self.write(f"{cell} = {combined(self.dialect, total.value or 'sum', cell, value, self.wide(total))};")
+
+    def publish(self, totals: list[Expr], lane: str) -> None:
+        for total in totals:
+            kind, self.names[total] = self.dialect.type(total.dtype), self.variable()
+            value = self.dialect.rounded(f"({kind}){self.totals[total]}[{lane}]", total.dtype)
+            self.write(self.dialect.declare(kind, self.names[total], value))
+
+    def body(self, stage: int, lane: str) -> None:
+        totals = self.of_stage(stage)
+        for total in totals:
+            self.add(total, lane, self.value(total.args[0]))
+        if self.kernel.kind == "scan":
+            self.publish(totals, lane)
+        self.store(x for x in self.kernel.stores if not x.per_row and x.value.stage == stage - 1)
+
+    def of_stage(self, stage: int) -> list[Expr]:
+        return [total for total in self.totals if max(total.stage, 1) == stage]
+
+    def partial(self, number: int, total: Expr, row: str, part: str) -> str:
+        """Where one part's totals wait for the others."""
+        lanes = 1 if self.along else self.lanes
+        place = f"(({row} * {self.argument(self.parts)} + {part}) * {len(self.totals)} + {number}) * {lanes}"
+        return f"(({self.dialect.type(self.wide(total))} *)((int64_t *)job->shared + {place}))[lane]"
+
+    def walk(self) -> Launch:
+        with self.counted("task", "begin", "end"):
+            tasks = self.decode(self.counters + [("part", self.parts)] * (self.parts > 1))
+            bounds: dict[Atom, tuple[object, object]] = {
+                loop: (0, self.size(loop.size)) for loop in self.reduced
+            }
+            if self.parts > 1:
+                length = self.argument(self.part_length)
+                bounds[self.reduced[0]] = self.piece("part", "part", self.reduced[0].size, length)
+            first, last = bounds.pop(self.inner) if self.along else self.columns()
+            for stage in range(1, self.kernel.stages + 1):
+                self.start(self.of_stage(stage), self.lanes if self.along else f"{last} - {first}")
+                with ExitStack() as nest:
+                    for loop, (low, high) in bounds.items():
+                        nest.enter_context(self.counted(self.loops[loop], low, high))
+                    self.innermost(stage, first, last)
+                if self.along and self.kernel.kind == "reduce":
+                    self.fold(self.of_stage(stage))
+            if self.kernel.kind == "reduce":
+                with self.counted("lane", 0, 1) if self.along else self.each_lane(first, last):
+                    self.end_of_row()
+        lanes = 1 if self.along else self.lanes
+        return self.finish_task(tasks, shared=tasks * len(self.totals) * lanes * 8 if self.parts > 1 else 0)
+
+    def innermost(self, stage: int, first: object, last: object) -> None:
+        if not self.along:
+            with self.each_lane(first, last):
+                self.body(stage, "lane")
+        elif self.lanes == 1:
+            with self.counted(self.loops[self.inner], first, last):
+                self.body(stage, "0")
+        else:
+            with self.block():
+                self.write(f"int64_t at = {first};")
+                with self.block(f"for (; at + {_LANES} <= {last}; at += {_LANES})"):
+                    with self.counted("lane", 0, _LANES, vectorised=True):
+                        self.write(f"const int64_t {self.loops[self.inner]} = at + lane;")
+                        self.body(stage, "lane")
+                if self.generic or first != 0 or self.inner.size % _LANES:
+                    with self.each_lane("at", last):
+                        self.body(stage, "lane")
+
+    def fold(self, totals: list[Expr]) -> None:
+        for total in totals:
+            for half in (8, 4, 2, 1) if self.lanes > 1 else ():
+                with self.counted("lane", 0, half, vectorised=half > 1):
+                    self.add(total, "lane", f"{self.totals[total]}[lane + {half}]")
+        if self.parts == 1:
+            self.publish(totals, "0")
+            self.hoist()
+
+    def hoist(self) -> None:
+        """Compute now what is the same for the whole row, such as the reciprocal of its sum."""
+        for expr in self.expressions:
+            known = all(arg in self.names or arg.op == "constant" for arg in expr.needs)
+            if known and expr.args and expr not in self.totals:
+                self.value(expr)
+
+    def end_of_row(self) -> None:
+        if self.parts > 1:
+            for number, (total, name) in enumerate(self.totals.items()):
+                row = f"task / {self.argument(self.parts)}"
+                self.write(f"{self.partial(number, total, row, 'part')} = {name}[lane];")
+            return
+        if not self.along:
+            self.publish(list(self.totals), "lane")
+        self.store(x for x in self.kernel.stores if x.per_row)
+
+    def combine_parts(self) -> Launch:
+        with self.counted("task", "begin", "end"):
+            self.decode(self.counters)
+            first, last = (0, 1) if self.along else self.columns()
+            self.start(list(self.totals), f"{last} - {first}")
+            with (
+                self.counted("part", 0, self.argument(self.parts)),
+                self.counted("lane", 0, f"{last} - {first}", True),
+            ):
+                for number, total in enumerate(self.totals):
+                    self.add(total, "lane", self.partial(number, total, "task", "part"))
+            with self.each_lane(first, last):
+                self.publish(list(self.totals), "lane")
+                self.store(x for x in self.kernel.stores if x.per_row)
+        launch = self.finish_task(self.tasks)
+        launch.grain = self.tasks
+        return launch

@@ -1,0 +1,110 @@
+"""The loaded C code: the runtime, the hand-written kernels, and the generated ones."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import os
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from ctypes import c_int64, c_void_p
+from dataclasses import dataclass, field
+from typing import Any
+
+from froog.backends.cpu import threads, toolchain
+from froog.compiler.plan import Storage
+from froog.dtypes import DType
+
+_KERNELS_PER_COMPILE = 4  # starting the compiler costs about as much as compiling this many
+_addresses: dict[str, int] = {}  # of generated functions, by their text
+
+
+@dataclass
+class Launch:
+    """One function with its arguments. A hand-written one has a `library`; else `function` is its text."""
+
+    function: str
+    buffers: list[tuple[Storage | None, int]] = field(default_factory=list)  # with offsets, in elements
+    sizes: list[int] = field(default_factory=list)
+    tasks: int = 1
+    grain: int = 1  # fewer tasks than this are not worth another thread
+    scratch: int = 0  # bytes for each thread
+    shared: int = 0  # bytes for all of them together
+    library: DType | None = None
+    epilogue: Launch | None = None
+
+
+@functools.cache
+def runtime() -> Any:
+    library = toolchain.load(toolchain.source("task.h") + toolchain.source("runtime.c"), "-pthread")
+    library.froog_run.argtypes = [c_void_p, c_int64, c_void_p, c_int64, c_void_p, c_int64, c_void_p, c_void_p]
+    library.froog_run.restype = c_int64
+    return library
+
+
+@functools.cache
+def tile_shape(dtype: DType) -> tuple[int, int]:
+    """The lanes of a vector, and the most vectors across a tile."""
+    vector_bytes, vectors = (
+        c_int64.in_dll(runtime(), f"froog_{x}").value for x in ("vector_bytes", "tile_vectors")
+    )
+    return vector_bytes // dtype.itemsize, vectors
+
+
+def library_source(dtype: DType) -> str:
+    real = f"typedef {'double' if dtype.itemsize == 8 else 'float'} real;\n"
+    return (
+        toolchain.source("task.h")
+        + real
+        + "".join(map(toolchain.source, ("tile.h", "matmul.c", "conv.c", "depthwise.c")))
+    )
+
+
+@functools.cache
+def _library(dtype: DType) -> ctypes.CDLL:
+    # Its loops are vectorised by hand, and its sums may use fused multiply-adds.
+    return toolchain.load(library_source(dtype), "-ffp-contract=fast", "-fno-tree-vectorize", "-fno-builtin")
+
+
+def generated_source(functions: Iterable[str]) -> str:
+    named = (
+        text.replace("void kernel(", f"void kernel{number}(", 1) for number, text in enumerate(functions)
+    )
+    return toolchain.source("task.h") + toolchain.source("math.h") + "\n" + "\n".join(named)
+
+
+def _load_generated(functions: list[str]) -> None:
+    library = toolchain.load(
+        generated_source(functions), "-ffp-contract=off", "-fopenmp-simd", "-ftree-vectorize"
+    )
+    for number, text in enumerate(functions):
+        _addresses[text] = _address(library[f"kernel{number}"])
+
+
+def load(launches: list[Launch]) -> None:
+    """Compile what is new, on all cores."""
+    new = sorted(
+        {x.function for x in launches if x.library is None} - _addresses.keys(), key=lambda x: (len(x), x)
+    )
+    groups = min(threads.count(), -(-len(new) // _KERNELS_PER_COMPILE))
+    jobs = [
+        functools.partial(_library, dtype) for dtype in {x.library for x in launches} if dtype is not None
+    ]
+    jobs += [functools.partial(_load_generated, new[group::groups]) for group in range(groups)]  # type: ignore[misc]
+    if os.environ.get("DEBUG") == "1" and new:
+        os.write(2, "\n".join(new).encode())
+    if len(jobs) > 1:
+        with ThreadPoolExecutor(len(jobs)) as pool:
+            list(pool.map(lambda job: job(), jobs))
+    elif jobs:
+        jobs[0]()
+
+
+def address(launch: Launch) -> int:
+    if launch.library is None:
+        return _addresses[launch.function]
+    return _address(_library(launch.library)[launch.function])
+
+
+def _address(function: Any) -> int:
+    return ctypes.cast(function, c_void_p).value or 0

@@ -1,0 +1,39 @@
+"""How many threads to use."""
+
+import functools
+import math
+import os
+from pathlib import Path
+
+MOST = 256
+
+
+@functools.cache
+def count() -> int:
+    """`FROOG_THREADS`, or else the physical cores that affinity and container quotas leave to us."""
+    if asked := os.environ.get("FROOG_THREADS"):
+        if not asked.strip().isdigit() or int(asked) < 1:
+            raise ValueError(f"FROOG_THREADS must be a whole number, at least 1, not {asked!r}")
+        return min(int(asked), MOST)
+    return max(1, min(_cores(), _quota(), MOST))
+
+
+def _words(path: str) -> list[str]:
+    try:
+        return Path(path).read_text().split()
+    except OSError:
+        return []
+
+
+def _cores() -> int:
+    if not hasattr(os, "sched_getaffinity"):
+        return os.cpu_count() or 1
+    # Two hyper-threads share one set of vector units, so the second adds nothing.
+    siblings = "/sys/devices/system/cpu/cpu{}/topology/thread_siblings_list"
+    return len({tuple(_words(siblings.format(cpu))) or cpu for cpu in os.sched_getaffinity(0)})
+
+
+def _quota() -> int:
+    old_style = _words("/sys/fs/cgroup/cpu/cpu.cfs_quota_us") + _words("/sys/fs/cgroup/cpu/cpu.cfs_period_us")
+    limit = _words("/sys/fs/cgroup/cpu.max") or old_style
+    return math.ceil(int(limit[0]) / int(limit[1])) if len(limit) == 2 and limit[0].isdigit() else MOST

@@ -1,0 +1,256 @@
+"""Trace a whole function: which tensors from outside it reads, and what it leaves changed."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from froog import autograd, nesting
+from froog.backends.base import DeviceBuffer
+from froog.compiler.floats import LateFloat
+from froog.compiler.graph import Graph, Node
+from froog.compiler.guards import MISSING, Slot, Survey, same
+from froog.compiler.trace import Placeholder, Tracer
+from froog.dispatch import Buffer, Shape, TraceError, using
+from froog.dtypes import DType
+from froog.tensor import Tensor, wrap
+
+
+@dataclass(eq=False)
+class Outside:
+    """A tensor that exists beyond the call: an argument, or one that the function reaches."""
+
+    tensor: Tensor  # during the trace; a stand-in, for an argument
+    before: tuple[Any, ...]  # its buffer, node, gradient and `_stepped`, to put back after the trace
+    placeholder: Placeholder
+    slot: int  # its number among the graph's inputs
+    # Where each call finds it, if not as the same object: among the arguments, as a gradient, or in a variable.
+    argument: int | None = None
+    gradient_of: Outside | None = None
+    variable: Slot | None = None
+    reads_grad: bool = False  # the gradient that it had before the call
+    writes_grad: bool = False
+    replaces_grad: bool = False  # by `backward`, without `zero_grad` first
+    # What the function left in it:
+    value: Output | None = None
+    grad: Output | None = None
+    stepped: int | None = None  # after how many of the call's backward passes an optimizer used the gradient
+
+
+@dataclass
+class Output:
+    number: int
+    device: str
+    differentiable: bool
+
+
+@dataclass
+class Trace:
+    graph: Graph
+    device: str
+    outside: list[Outside]
+    constants: dict[int, np.ndarray]
+    producers: dict[int, Callable[[], Any]]
+    result: tuple[list[Any], Any]  # leaves, with an Output for each tensor, and their structure
+    assignments: list[tuple[Callable[[Any], None], list[Any], Any]]
+    slots: list[Slot]
+    pins: list[tuple[Callable[[], Any], Any]]
+    backward_passes: int
+
+
+class Capture(Tracer):
+    def __init__(self, survey: Survey) -> None:
+        super().__init__()
+        self.survey = survey
+        self.outside: dict[int, Outside] = {}
+        self.producers: dict[int, Callable[[], Any]] = {}
+        self.pins: list[tuple[Callable[[], Any], Any]] = []
+        self.outputs: list[Node] = []
+        self.backward_passes = 0
+        self.first_pass = Tensor._backward_passes[0]
+
+    def argument(self, number: int, given: Tensor, device: str, with_gradient: bool) -> Tensor:
+        tensor = wrap(self.input(given.shape, given.dtype, device))
+        if with_gradient:
+            tensor._own(autograd.Node((), (), tensor.shape))
+        tensor._grad, tensor._stepped, tensor._is_parameter = given._grad, given._stepped, given._is_parameter
+        self._register(tensor, tensor._buffer).argument = number
+        return tensor
+
+    def pin(self, compute: Callable[[], Any]) -> Any:
+        value = compute()
+        if self.active:
+            self.pins.append((compute, value))
+        return value
+
+    def _register(self, tensor: Tensor, placeholder: Placeholder) -> Outside:
+        before = tensor._buffer, tensor._node, tensor._grad, tensor._stepped
+        self.outside[id(tensor)] = found = Outside(tensor, before, placeholder, len(self.inputs) - 1)
+        return found
+
+    def _find(self, tensor: Tensor) -> Outside | None:
+        buffer = tensor._buffer
+        if id(tensor) not in self.outside and isinstance(buffer, (np.ndarray, DeviceBuffer)):
+            return self._register(tensor, self.input(buffer.shape, buffer.dtype, buffer.device))
+        return self.outside.get(id(tensor))
+
+    # The Mode
+
+    def read(self, tensor: Tensor) -> Buffer:
+        buffer = tensor._buffer
+        if type(buffer) is Placeholder:
+            if buffer.tracer is self:
+                return buffer
+            if buffer.known is None:
+                raise buffer.escaped()
+            return self.place(buffer.known, buffer.device)
+        found = self._find(tensor)
+        return found.placeholder if found else buffer
+
+    def place(self, array: np.ndarray, device: str) -> Buffer:
+        if id(array) in self.survey.arrays or id(array.base) in self.survey.arrays:
+            return self.produce(lambda: array, array.shape, array.dtype, device)  # its owner may refill it
+        return super().place(array, device)
+
+    def produce(self, make: Callable[[], Any], shape: Shape, dtype: DType, device: str) -> Buffer:
+        self.producers[len(self.inputs)] = make
+        return self.input(shape, dtype, device)
+
+    def touch(self, owner: Any, attribute: str, writing: bool = False) -> None:
+        if attribute == "attributes":
+            self.survey.visit(owner)
+        elif attribute == "backward":
+            self.backward_passes += 1
+        elif (found := self._find(owner)) and attribute == "_grad" and not found.writes_grad:
+            if writing:
+                found.writes_grad, found.replaces_grad = (
+                    True,
+                    self.backward_passes > 0 and not found.reads_grad,
+                )
+            elif not found.reads_grad:
+                found.reads_grad = True
+                if owner._grad is not None and (gradient := self._find(owner._grad)):
+                    gradient.gradient_of = found
+
+    # Running the function
+
+    def call(self, function: Callable[[], Any], frozen: bool) -> Trace:
+        try:
+            with using(mode=self):
+                return self._collect(function(), frozen)
+        finally:
+            self.active = False
+            Tensor._backward_passes[0] = self.first_pass
+            for found in self.outside.values():
+                tensor = found.tensor
+                tensor._buffer, tensor._node, tensor._grad, tensor._stepped = found.before
+            for slot, _ in self._assigned():
+                assert slot.put is not None
+                slot.put(slot.value)
+
+    def _output(self, value: Any) -> Any:
+        if not isinstance(value, Tensor):
+            return value
+        placeholder = self.read(value)
+        self.outputs.append(placeholder.node)
+        return Output(len(self.outputs) - 1, placeholder.device, value._node is not None)
+
+    def _outputs(self, tree: Any) -> tuple[list[Any], Any]:
+        leaves, structure = nesting.flatten(tree)
+        return [self._output(leaf) for leaf in leaves], structure
+
+    def _assigned(self) -> list[tuple[Slot, Any]]:
+        """Variables and attributes in which the function has left tensors of its own making."""
+        slots = [slot for slot in self.survey.slots if slot.put]
+        for table, keys in self.survey.tables:
+            for key in table.keys() - keys:
+                slots.append(
+                    Slot(
+                        str(key),
+                        functools.partial(table.get, key, MISSING),
+                        _putter(table, key),
+                        MISSING,
+                        False,
+                    )
+                )
+        changed = [(slot, value) for slot in slots if (value := slot.get()) is not slot.value]
+        return [
+            (slot, value) for slot, value in changed if any(map(self._is_ours, nesting.flatten(value)[0]))
+        ]
+
+    def _is_ours(self, value: Any) -> bool:
+        return isinstance(value, Tensor) and getattr(value._buffer, "tracer", None) is self
+
+    def _collect(self, returned: Any, frozen: bool) -> Trace:
+        result = self._outputs(returned)
+        assigned = self._assigned()
+        assignments = [(slot.put, *self._outputs(value)) for slot, value in assigned if slot.put]
+        updates = {}
+        devices = sorted(self.devices - {"cpu"})
+        if len(devices) > 1:
+            raise TraceError(f"jit: a jitted function runs on one device, not on {' and '.join(devices)}")
+        device = devices[0] if devices else "cpu"
+        for found in list(self.outside.values()):
+            tensor, old = found.tensor, found.placeholder
+            if (new := self.read(tensor)).node is not old.node:
+                found.value = self._output(tensor)
+                if (new.shape, new.dtype, new.device, old.device) == (old.shape, old.dtype, device, device):
+                    updates[len(self.outputs) - 1] = found.slot
+            if found.writes_grad:
+                found.grad = self._output(tensor._grad)
+            if tensor._stepped is not None and (found.writes_grad or tensor._stepped != found.before[3]):
+                found.stepped = tensor._stepped - self.first_pass
+
+        slots = self._guarded([slot for slot, _ in assigned])
+        outside = list(self.outside.values())
+        fixed = [
+            x.slot
+            for x in outside
+            if frozen and not (x.value or x.gradient_of or x.variable) and x.argument is None
+        ]
+        graph = Graph(self.nodes, self.inputs, self.outputs, updates, frozenset([*self.constants, *fixed]))
+        return Trace(
+            graph, device, outside, self.constants, self.producers, result, assignments, slots, self.pins,
+            self.backward_passes,
+        )  # fmt: skip
+
+    def _guarded(self, assigned: list[Slot]) -> list[Slot]:
+        """The survey's slots, less those that need no guard."""
+        free, grows = set(), any(slot.value is MISSING for slot in assigned)
+        for slot in assigned:
+            tensors = [leaf for leaf in nesting.flatten(slot.value)[0] if isinstance(leaf, Tensor)]
+            read = [self.outside[id(tensor)] for tensor in tensors if id(tensor) in self.outside]
+            if read and isinstance(slot.value, Tensor):
+                read[0].variable = slot  # state that is carried from call to call
+                free.add(slot)
+            elif tensors and not read:
+                free.add(slot)
+        slots = []
+        for slot in self.survey.slots:
+            now = slot.get()
+            if (
+                slot in free
+                or self.survey.is_counter(slot)
+                or isinstance(now, LateFloat)
+                and now.pin == self.pin
+            ):
+                continue
+            if slot.item and not grows and slot not in assigned and not same(now, slot.value):
+                slot.value = now  # a log that the function appends to is no reason to trace again
+            slots.append(slot)
+        slots += [slot for slot in assigned if slot.value is MISSING]
+        return slots
+
+
+def _putter(table: dict[Any, Any], key: Any) -> Callable[[Any], None]:
+    def put(value: Any) -> None:
+        if value is MISSING:
+            table.pop(key, None)
+        else:
+            table[key] = value
+
+    return put
