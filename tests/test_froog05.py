@@ -32,7 +32,7 @@ def close(got, expected, tolerance=1e-5):
 
 @pytest.fixture(autouse=True)
 def _no_device_chosen(monkeypatch):
-    monkeypatch.setattr(backends, "chosen", None, raising=False)
+    monkeypatch.setattr(backends, "chosen", None)
 
 
 def test_data_is_the_live_array():

@@ -117,3 +117,17 @@ def test_gradcheck_finds_a_wrong_gradient():
         backward = staticmethod(lambda ctx, grad: (grad, None))
 
     assert not gradcheck(lambda x: Wrong.apply(x, x), Tensor([1, 2]))
+
+
+def test_an_error_in_forward_reaches_the_caller(mode):
+    class Picky(Function):
+        @staticmethod
+        def forward(ctx, x):
+            if (x < 0).any():
+                raise ArithmeticError("negative")
+            return x
+
+    run = mode(lambda x: Picky.apply(x) + 1)
+    with pytest.raises(ArithmeticError, match="negative"):
+        run(Tensor([-1]))
+    assert run(Tensor([1])).tolist() == [2]

@@ -295,3 +295,41 @@ def test_checkpoint_saves_memory():
         return used
 
     assert peak(checkpoint(block)) < 0.4 * peak(block)
+
+
+@pytest.mark.parametrize(
+    "transform",
+    [grad, checkpoint, lambda f: lambda x: vmap(grad(f))(x[None])[0]],
+    ids=["grad", "checkpoint", "vmap"],
+)
+def test_jit_sees_changes_behind_a_transform(transform):
+    power, weight, x = 2, Tensor(1.0), Tensor(3.0)
+
+    def f(x):
+        return weight * x**power
+
+    plain = transform(f)
+    jitted = froog.jit(plain)
+    for power in (2, 3):
+        for value in (1.0, 5.0):
+            weight.assign(Tensor(value))
+            assert jitted(x).item() == plain(x).item(), power
+
+
+def test_a_jitted_function_inlines_in_each_transform():
+    f, x = froog.jit(lambda x: x**3), Tensor(2.0)
+    assert f(x).item() == 8 and grad(grad(f))(x).item() == jvp(f, (x,), (1.0,))[1].item() == 12
+    assert vmap(f)(Tensor([1, 2])).tolist() == [1, 8]
+    checkpoint(f)(x).backward()
+    assert x.grad.item() == 12
+
+
+def test_float_arguments_of_a_jitted_function_pass_through():
+    @froog.jit
+    def f(x, scale):
+        return vmap(grad(lambda x: x * scale))(x), grad(lambda x: checkpoint(froog.multiply)(x, scale).sum())(
+            x
+        )
+
+    for scale in (2.0, 3.0):
+        assert [result.tolist() for result in f(Tensor([1, 2]), scale)] == [[scale, scale]] * 2
