@@ -309,7 +309,7 @@ def test_dlpack_shares_memory_and_keeps_it_alive(dtype):
     values = (normal(6, 5) * 3).astype(getattr(froog, dtype))
     source = on_gpu(values)
     address = source._buffer.allocation.address
-    shared = froog.from_dlpack(source.T[1:])
+    shared = froog.from_dlpack(source.T[1:]._buffer)
     del source
     others = [on_gpu(np.zeros_like(values)) for _ in range(3)]
     assert shared.device == "cuda" and shared._buffer.allocation.address == address + values.itemsize

@@ -76,6 +76,8 @@ def materialize(graph: Graph, frozen: set[Node], most_buffers: int) -> dict[Node
         large = [x for x in formula.sources if x.size >= node.size > 1]
         if len(large) != 1:
             return bool(large)
+        if node.dtype.itemsize > large[0].dtype.itemsize > 1:
+            return False  # a float32 step between 16-bit tensors
         inner = [large[0], *(x for x in formula.inlined if x is not node and x.size >= node.size)]
         return (
             large[0].op != "input"
@@ -93,11 +95,22 @@ def materialize(graph: Graph, frozen: set[Node], most_buffers: int) -> dict[Node
                     store(x)
             formula = formula_of(node)
         inlinable = node.op in CELLWISE and node.op not in ("copy", "barrier", "check_index")
-        if not inlinable or node in needed or worth_storing(node, formula):
+        if not inlinable or node in needed:
             store(node)
-        else:
+        elif not worth_storing(node, formula):
             formulas[node] = formula
+        elif _widens(node) and node.inputs[0] not in stored:
+            store(node.inputs[0])  # the same numbers in fewer bytes
+            formulas[node] = formula_of(node)
+        else:
+            store(node)
     return stored
+
+
+def _widens(node: Node) -> bool:
+    if node.op != "cast" or node.inputs[0].op in VIEWS:
+        return False
+    return node.dtype.itemsize > node.inputs[0].dtype.itemsize
 
 
 def _repeats(view: Node) -> bool:

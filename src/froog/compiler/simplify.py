@@ -185,6 +185,10 @@ def transpose_products(graph: Graph) -> Graph:
             (product,) = node.inputs
             if product.op == "matmul" and uses[product] == 1:
                 turned[product] = node
+            while product.op == "cast":
+                product = product.inputs[0]
+            if product.op == "permute" and turned.get(product.inputs[0]) is product:
+                del turned[product.inputs[0]]  # it is turned back, as for `linear(x, weight.T)`
     nodes = []
     for node in graph.nodes:
         if node in turned:
