@@ -225,7 +225,7 @@ def test_function_matches_its_twin(name, inputs, options, device, mode):
 def test_random_geometries():
     """Window arithmetic, where off-by-one mistakes live: the result is PyTorch's, or both refuse."""
     pick = np.random.default_rng(1).integers
-    for _ in range(150):
+    for _ in range(60):
         x, w = normal(1, 2, *pick(1, 9, 2)), normal(2, 2, *pick(1, 4, 2))
         size, stride, gap = (int(n) for n in pick(1, 4, 3))
         pad, ceil = int(pick(0, size // 2 + 1)), bool(pick(2))

@@ -92,11 +92,12 @@ def test_changing_the_rate_compiles_once(device, mode):
 
 
 def test_a_rate_passed_as_an_argument(mode):
-    w = froog.Tensor([1.0])
+    w, traces = froog.Tensor([1.0]), []
     opt = optim.SGD([w])
 
     @mode
     def step(lr):
+        traces.append(None)
         opt.lr = lr
         w.sum().backward()
         opt.step()
@@ -104,6 +105,7 @@ def test_a_rate_passed_as_an_argument(mode):
     for lr in 0.5, 0.25, 0.5:
         step(lr)
     assert w.item() == -0.25 and opt.lr == 0.5
+    assert len(traces) == (1 if mode is froog.jit else 3)
 
 
 @pytest.mark.parametrize(

@@ -44,7 +44,9 @@ class Group(dict[str, Any]):
         elif type(context.mode) is Mode:
             super().__setitem__(key, float(value))
         else:
-            at_run_time(functools.partial(super().__setitem__, key, float(value)))
+            # A float argument of a jitted function has a new value at each call.
+            rate = value.compute if hasattr(value, "_as_tensor") else float(value).__float__
+            at_run_time(lambda: dict.__setitem__(self, key, float(rate())))
 
     def update(self, *args: Any, **kwargs: Any) -> None:
         for key, value in dict(*args, **kwargs).items():
