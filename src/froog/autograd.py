@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextvars
 import heapq
 import itertools
 import weakref
@@ -21,6 +22,9 @@ Pullback = Callable[[Any], Any]
 Pullbacks = Pullback | Sequence[Pullback | None]
 
 _clock = itertools.count()
+# Infinity and NaN are values, not accidents. This context is a cheap `np.errstate`.
+with np.errstate(all="ignore"):
+    _quiet = contextvars.copy_context()
 
 
 def no_grad() -> AbstractContextManager[None]:
@@ -82,34 +86,36 @@ class Primitive:
         self.rule = rule  # (result, *tensors, **params) -> pullbacks
 
     def __call__(self, *arguments: tensors.Tensor, **params: Any) -> Any:
-        mode = context.mode
-        # Fresh handles, so that a later `w -= ...` cannot change what the gradient rule has kept.
-        inputs = [tensors.wrap(mode.read(tensor), tensor._node) for tensor in arguments]
+        mode, wrap = context.mode, tensors.wrap
+        inputs, parents = [], []
+        for tensor in arguments:
+            # Fresh handles, so that a later `w -= ...` cannot change what the gradient rule has kept.
+            inputs.append(wrap(mode.read(tensor), tensor._node))
+            parents.append(tensor._node)
         buffer = mode.run(self, inputs, params)
-        parents = [tensor._node for tensor in inputs]
         several = type(buffer) is tuple
-        if not (self.rule and context.recording and any(parents) and (several or is_float(buffer.dtype))):
-            return [tensors.wrap(part) for part in buffer] if several else tensors.wrap(buffer)
+        if not (self.rule and any(parents) and context.recording and (several or is_float(buffer.dtype))):
+            return [wrap(part) for part in buffer] if several else wrap(buffer)
 
         result = Result()
         result.buffer = buffer
         pullbacks = self.rule(result, *inputs, **params)
         if several:
-            return attach(result(), inputs, pullbacks)  # type: ignore[arg-type]
-        if not callable(pullbacks):
-            pullbacks = [parent and pullback for parent, pullback in zip(parents, pullbacks)]
+            assert callable(pullbacks)
+            return attach(result(), inputs, pullbacks)
+        if None in parents and not callable(pullbacks):  # lets go of what only a constant's gradient needs
+            pullbacks = [pullback if parent else None for parent, pullback in zip(parents, pullbacks)]
         node = Node(parents, pullbacks, buffer.shape)
         result.node = weakref.ref(node)
-        return tensors.wrap(buffer)._own(node)
+        return wrap(buffer)._own(node)
 
     def evaluate(self, arrays: Sequence[np.ndarray], params: dict[str, Any]) -> Any:
         try:
-            with np.errstate(all="ignore"):  # infinity and NaN are values, not accidents
-                result = self.reference(*arrays, **params)
+            result = _quiet.copy().run(self.reference, *arrays, **params)
         except ValueError:
             self.infer(self.name, *arrays, **params)  # says what is wrong in froog's terms
             raise
-        return result if type(result) in (np.ndarray, tuple) else np.asarray(result)
+        return result if type(result) is np.ndarray or type(result) is tuple else np.asarray(result)
 
 
 class _Parts(dict[int, Any]):
@@ -123,7 +129,10 @@ class _Parts(dict[int, Any]):
 def attach(
     results: Sequence[tensors.Tensor], inputs: Sequence[tensors.Tensor], pullback: Pullback
 ) -> list[tensors.Tensor]:
-    """`results` as one operation on `inputs`. `pullback` gets a list: each result's gradient, or None."""
+    """`results` as one operation on `inputs`. `pullback` gets a list: each result's gradient, or None.
+
+    Compute `results` from `inputs` with recording on: a `vmap` around this differentiates those primitives.
+    """
     outputs = [tensors.wrap(context.mode.read(result)) for result in results]
     parents = [tensor._node for tensor in inputs]
     if context.recording and any(parents):

@@ -37,13 +37,11 @@ class Mode:
     """How primitives run. This one runs them at once; `jit` and `vmap` put their own in its place."""
 
     def run(self, primitive: Primitive, inputs: Sequence[Tensor], params: dict[str, Any]) -> Buffer:
-        buffers = [tensor._buffer for tensor in inputs]
-        for buffer in buffers:
-            if type(buffer) is not np.ndarray or buffer.size > _SMALL:
-                return backends.run(primitive, buffers, params)
-        if "device" in params:
-            return backends.run(primitive, buffers, params)
-        return primitive.evaluate(buffers, params)
+        buffers, simple = [], "device" not in params
+        for tensor in inputs:
+            buffers.append(buffer := tensor._buffer)
+            simple = simple and type(buffer) is np.ndarray and buffer.size <= _SMALL
+        return primitive.evaluate(buffers, params) if simple else backends.run(primitive, buffers, params)
 
     def read(self, tensor: Tensor) -> Buffer:
         return tensor._buffer

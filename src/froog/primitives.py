@@ -282,7 +282,7 @@ def overlap_add(out: Result, x: Tensor, stride: Shape, shape: Shape) -> Pullback
     return lambda g: windows(g, size=size, stride=stride)
 
 
-@primitive(np.take_along_axis, shapes.gather)
+@primitive(reference.gather, shapes.gather)
 def gather(out: Result, x: Tensor, index: Tensor, axis: int) -> Pullbacks:
     """`index` has passed `check_index`, and has the shape of `x` on all other axes."""
     shape = x.shape

@@ -86,7 +86,7 @@ def pad(x: Array, starts: Shape, steps: Shape, shape: Shape, value: float) -> Ar
 
 def windows(x: Array, size: Shape, stride: Shape) -> Array:
     lead = x.ndim - len(size)
-    view = np.lib.stride_tricks.sliding_window_view(x, size, tuple(range(lead, x.ndim)))  # type: ignore[call-overload]
+    view = np.lib.stride_tricks.sliding_window_view(x, size, tuple(range(lead, x.ndim)))
     return view[(builtins.slice(None),) * lead + tuple(builtins.slice(None, None, step) for step in stride)]
 
 
@@ -100,6 +100,13 @@ def overlap_add(x: Array, stride: Shape, shape: Shape) -> Array:
 def _along(index: Array, axis: int) -> tuple[Array, ...]:
     grid = np.indices(index.shape, sparse=True)
     return *grid[:axis], index, *grid[axis + 1 :]
+
+
+def gather(x: Array, index: Array, axis: int) -> Array:
+    if index.size and not any(step for other, step in enumerate(index.strides) if other != axis):
+        line = index[tuple(builtins.slice(None) if other == axis else 0 for other in range(index.ndim))]
+        return np.take(x, line, axis)  # whole rows at a time, as in an embedding
+    return np.take_along_axis(x, index, axis)
 
 
 def scatter(x: Array, index: Array, updates: Array, axis: int, add: bool) -> Array:

@@ -179,7 +179,7 @@ class Tensor(Methods):
         with using(recording=False, autocast=None):
             seed = self._filled(1) if seed is None else seed.astype(self.dtype)
             for node, gradient in autograd.gradients([(self._node, seed)]):
-                owner = node.owner and node.owner()
+                owner = node.owner() if node.owner else None
                 if owner is not None and owner._node is node:
                     owner._receive(gradient, accumulate and owner is not self)
 

@@ -51,8 +51,8 @@ class Programs:
                 return None
             floats = [x.dtype for x in survey.tensors if dtypes.is_float(x.dtype)]
             self.array_type = functools.reduce(dtypes.promote, floats) if floats else None
-        leaves, key = self.describe(given)
-        key = (structure, context.recording, context.autocast, *key)
+        leaves, assumed = self.describe(given)
+        key = (structure, context.recording, context.autocast, *assumed)
         reason = "the shape, dtype or value of an argument"
         for replay in self.by_key.get(key, ()):
             bound = replay.bind(leaves)

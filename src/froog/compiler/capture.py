@@ -28,7 +28,7 @@ class Outside:
     before: tuple[Any, ...]  # its buffer, node, gradient and `_stepped`, to put back after the trace
     placeholder: Placeholder
     slot: int  # its number among the graph's inputs
-    # Where each call finds it, if not as the same object: among the arguments, as a gradient, or in a variable.
+    # Where each call finds it, if not as the same object: as an argument, a gradient, or in a variable.
     argument: int | None = None
     gradient_of: Outside | None = None
     variable: Slot | None = None
@@ -220,7 +220,7 @@ class Capture(Tracer):
 
     def _guarded(self, assigned: list[Slot]) -> list[Slot]:
         """The survey's slots, less those that need no guard."""
-        free, grows = set(), any(slot.value is MISSING for slot in assigned)
+        free = set()
         for slot in assigned:
             tensors = [leaf for leaf in nesting.flatten(slot.value)[0] if isinstance(leaf, Tensor)]
             read = [self.outside[id(tensor)] for tensor in tensors if id(tensor) in self.outside]
@@ -232,16 +232,10 @@ class Capture(Tracer):
         slots = []
         for slot in self.survey.slots:
             now = slot.get()
-            if (
-                slot in free
-                or self.survey.is_counter(slot)
-                or isinstance(now, LateFloat)
-                and now.pin == self.pin
-            ):
-                continue
-            if slot.item and not grows and slot not in assigned and not same(now, slot.value):
-                slot.value = now  # a log that the function appends to is no reason to trace again
-            slots.append(slot)
+            is_argument = isinstance(now, LateFloat) and now.pin == self.pin
+            only_logs = not same(now, slot.value) and self.survey.is_log(slot)
+            if not (slot in free or is_argument or only_logs and slot not in assigned):
+                slots.append(slot)
         slots += [slot for slot in assigned if slot.value is MISSING]
         return slots
 

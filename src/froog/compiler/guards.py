@@ -85,10 +85,13 @@ class Survey:
                     self._attribute(owner, name)
                 done |= self._names
 
-    def is_counter(self, slot: Slot) -> bool:
-        """Whether the code only ever does `name += ...` with it, so that it cannot steer the trace."""
-        name = slot.name.rpartition(".")[2]
-        return name in self._loads and self._loads[name] == 0 and isinstance(slot.value, _PLAIN)
+    def is_log(self, slot: Slot) -> bool:
+        """Whether a slot that the function changed is only a count or a record, which steers nothing."""
+        if slot.put is None:
+            return slot.item  # the length of a list that it appends to
+        name = slot.name.partition("[")[0].rpartition(".")[2]
+        reads = self._loads[name] - slot.item  # `counts[0] += 1` has to look `counts` up once
+        return name in self._loads and reads == 0 and isinstance(slot.value, (int, float))
 
     def _slot(self, name: str, get: Any, put: Any, skipped: Any = None, item: bool = False) -> None:
         """`skipped` is None outside watched objects, and else the names that their guards leave out."""

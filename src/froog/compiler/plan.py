@@ -172,7 +172,7 @@ def reachable(roots: Iterable[Expr]) -> list[Expr]:
 
 
 def values_in(index: Index) -> list[Expr]:
-    found = []
+    found: list[Expr] = []
     for atom, _ in index.terms:
         if atom.kind != "digit":
             found += [atom.of] if atom.kind == "value" else values_in(atom.of)

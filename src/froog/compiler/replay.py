@@ -118,7 +118,7 @@ class Replay:
                 return "an argument that the function also reaches by name"
         tensors: list[Any] = []
         for x in self.bindings:
-            tensor = x.tensor
+            tensor: Any = x.tensor
             if x.argument is not None:
                 tensor = leaves[x.argument]  # its shape and type are part of the key
             else:
@@ -169,7 +169,7 @@ class Replay:
             if x.value and not x.in_place:
                 tensor._set(self.tensor(x.value, buffers))
             if x.writes_grad:
-                tensor._grad, tensor._stepped = x.grad and self.tensor(x.grad, buffers), None
+                tensor._grad, tensor._stepped = self.tensor(x.grad, buffers) if x.grad else None, None
             if x.stepped is not None:
                 tensor._stepped = passes + x.stepped
         for put, leaves, structure in self.assignments:

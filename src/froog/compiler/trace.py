@@ -48,8 +48,8 @@ class Placeholder:
         if not self.tracer.active:
             raise self.escaped()
         raise TraceError(
-            f"jit: {user_line()} needs the value of a tensor (for .item(), .numpy(), an `if`, or a shape that "
-            f"depends on data), but values do not exist yet while the function is traced. Use froog.where "
+            f"jit: {user_line()} needs the value of a tensor (for .item(), .numpy(), an `if`, or a shape "
+            f"that depends on data), but no values exist yet while the function is traced. Use froog.where "
             f"instead of `if`, or return the tensor and read it outside the jitted function."
         )
 
@@ -124,7 +124,7 @@ class Tracer(Mode):
             call = self._add(
                 Node(name, tuple(sources), (), dtypes.boolean, params, line, tuple(spec)), device
             )
-            picks = [Node("pick", (call.node,), *part, {"index": i}, line) for i, part in enumerate(spec)]
+            picks = [Node("pick", (call.node,), a, b, {"index": i}, line) for i, (a, b) in enumerate(spec)]
             return tuple(self._add(pick, device) for pick in picks)
         shape, dtype = spec
         if name == "iota":

@@ -109,8 +109,10 @@ def _map(kernel: Kernel, generic: bool) -> Launch:
     with f.counted("task", "begin", "end"), ExitStack() as nest:
         tasks = f.decode(counters + [("block", math.ceil(inner.size / _MAP_BLOCK))] * blocked)
         for loop in whole:
-            bounds = f.piece("cell", "block", loop.size, _MAP_BLOCK) if blocked else (0, f.size(loop.size))
-            nest.enter_context(f.counted(f.loops[loop], *bounds, vectorised=loop is inner))
+            first, last = (
+                f.piece("cell", "block", loop.size, _MAP_BLOCK) if blocked else (0, f.size(loop.size))
+            )
+            nest.enter_context(f.counted(f.loops[loop], first, last, vectorised=loop is inner))
         f.store(kernel.stores)
     return f.finish_task(tasks)
 
@@ -186,10 +188,9 @@ class _Rows(_Function):
     def start(self, totals: list[Expr], lanes: object) -> None:
         for total in totals:
             self.write(f"{self.dialect.type(self.wide(total))} {self.totals[total]}[{self.lanes}];")
+            start = self.dialect.literal(identity(total.value or "sum", self.wide(total)))
             with self.counted("lane", 0, lanes, vectorised=True):
-                self.write(
-                    f"{self.totals[total]}[lane] = {self.dialect.literal(identity(total.value or 'sum', self.wide(total)))};"
-                )
+                self.write(f"{self.totals[total]}[lane] = {start};")
 
     def add(self, total: Expr, lane: str, value: str) -> None:
         cell = f"{self.totals[total]}[{lane}]"
@@ -252,10 +253,10 @@ class _Rows(_Function):
         else:
             with self.block():
                 self.write(f"int64_t at = {first};")
-                with self.block(f"for (; at + {_LANES} <= {last}; at += {_LANES})"):
-                    with self.counted("lane", 0, _LANES, vectorised=True):
-                        self.write(f"const int64_t {self.loops[self.inner]} = at + lane;")
-                        self.body(stage, "lane")
+                whole_vectors = self.block(f"for (; at + {_LANES} <= {last}; at += {_LANES})")
+                with whole_vectors, self.counted("lane", 0, _LANES, vectorised=True):
+                    self.write(f"const int64_t {self.loops[self.inner]} = at + lane;")
+                    self.body(stage, "lane")
                 if self.generic or first != 0 or self.inner.size % _LANES:
                     with self.each_lane("at", last):
                         self.body(stage, "lane")

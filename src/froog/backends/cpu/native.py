@@ -87,10 +87,10 @@ def load(launches: list[Launch]) -> None:
         {x.function for x in launches if x.library is None} - _addresses.keys(), key=lambda x: (len(x), x)
     )
     groups = min(threads.count(), -(-len(new) // _KERNELS_PER_COMPILE))
-    jobs = [
+    jobs: list[Any] = [
         functools.partial(_library, dtype) for dtype in {x.library for x in launches} if dtype is not None
     ]
-    jobs += [functools.partial(_load_generated, new[group::groups]) for group in range(groups)]  # type: ignore[misc]
+    jobs += [functools.partial(_load_generated, new[group::groups]) for group in range(groups)]
     if os.environ.get("DEBUG") == "1" and new:
         os.write(2, "\n".join(new).encode())
     if len(jobs) > 1:

@@ -171,7 +171,7 @@ def _call_python(call: Call, buffers: Sequence[np.ndarray], arena: np.ndarray) -
         memory = arena if storage.slot is None else buffers[storage.slot]
         start = pointer(memory) + storage.offset + view.offset * storage.dtype.itemsize
         cells = (ctypes.c_char * (int(np.prod(view.shape)) * storage.dtype.itemsize)).from_address(start)
-        return np.frombuffer(cells, storage.dtype).reshape(view.shape)
+        return np.frombuffer(memoryview(cells), storage.dtype).reshape(view.shape)
 
     # The function gets copies, since it may keep them and the arena will be overwritten.
     arguments = [array(view).copy() for view in call.inputs]

@@ -90,7 +90,7 @@ def load(text: str, *flags: str) -> ctypes.CDLL:
             except OSError as error:
                 failure = error
     raise DeviceError(
-        f"Compiled code could not be loaded ({failure}). Point FROOG_CACHE at a folder that may hold programs."
+        f"Compiled code did not load ({failure}). Set FROOG_CACHE to a folder that may hold programs."
     )
 
 

@@ -1,0 +1,198 @@
+"""The CPU back end: its kernels on awkward shapes, its processes, its cache, and life without a compiler."""
+
+import os
+import shutil
+import subprocess
+import sys
+import textwrap
+
+import numpy as np
+import pytest
+from support import missing, need
+
+import froog
+from froog import Tensor, reference
+from froog import primitives as P
+
+torch = need("torch")
+
+
+def run(script, cache=None, **env):
+    if cache:
+        env["FROOG_CACHE"] = str(cache)
+    line = [sys.executable, "-c", "import froog, numpy as np\n" + textwrap.dedent(script)]
+    return subprocess.Popen(
+        line, env=os.environ | env, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+    )
+
+
+def output(process):
+    out, err = process.communicate(timeout=200)
+    assert process.returncode == 0, err
+    return out.strip(), err
+
+
+def random_convolution(rng):
+    groups = int(rng.choice([1, 1, 1, 2, 3, 19, 80]))
+    channels, filters = (
+        (1, int(rng.choice([1, 1, 2]))) if groups > 3 else map(int, rng.choice([1, 3, 17, 40, 130], 2))
+    )
+    size, stride, dilation = (
+        tuple(map(int, rng.choice(c, 2))) for c in ([1, 2, 3, 5], [1, 1, 2, 3], [1, 1, 1, 2])
+    )
+    padding = tuple(tuple(map(int, rng.integers(0, 3, 2))) for _ in range(2))
+    extent = [(n - 1) * gap + int(rng.choice([1, 4, 13, 38])) for n, gap in zip(size, dilation)]
+    shapes = (int(rng.choice([1, 2, 5])), groups * channels, *extent), (groups * filters, channels, *size)
+    return shapes, {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_convolutions_and_their_gradients(seed):
+    rng = np.random.default_rng(seed)
+    shapes, geometry = random_convolution(rng)
+    dtype = np.float64 if seed % 5 == 0 else np.float32
+    x, w = (rng.normal(size=shape).astype(dtype) for shape in shapes)
+    y = reference.conv(x, w, **geometry)
+    g = rng.normal(size=y.shape).astype(dtype)
+
+    def all_three(x, w, g):
+        results = [
+            P.conv(x, w, **geometry),
+            P.conv_input(g, w, shape=x.shape, **geometry),
+            P.conv_weight(x, g, shape=w.shape, **geometry),
+        ]
+        return [result * 2 for result in results]
+
+    expected = [
+        y,
+        reference.conv_input(g, w, x.shape, **geometry),
+        reference.conv_weight(x, g, w.shape, **geometry),
+    ]
+    for found, wanted in zip(froog.jit(all_three)(*map(Tensor, (x, w, g))), expected):
+        tolerance = np.finfo(dtype).eps * 50 * np.abs(wanted).max()
+        np.testing.assert_allclose(found.numpy(), 2 * wanted, atol=2 * tolerance)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_matrix_products(seed, mode):
+    rng = np.random.default_rng(seed)
+    batch = [(), (), (3,), (2, 3)][seed % 4]
+    m, k, n = map(int, rng.choice([1, 2, 7, 33, 130] + [777, 1100] * (not batch), 3))
+    a, b = (rng.normal(size=(*batch, *shape)).astype(np.float32) for shape in ((m, k), (k, n)))
+    turned = [bool(rng.integers(2)) for _ in range(2)]
+    given = [Tensor(np.ascontiguousarray(x.mT) if turn else x) for x, turn in zip((a, b), turned)]
+    product = mode(lambda a, b: (a.mT if turned[0] else a) @ (b.mT if turned[1] else b))
+    np.testing.assert_allclose(product(*given).numpy(), a.astype(np.float64) @ b, atol=3e-4)
+
+
+@pytest.mark.parametrize("name", ["exp", "expm1", "log", "log1p", "tanh", "erf", "sigmoid"])
+def test_functions_are_accurate_over_all_floats(name):
+    bits = np.arange(0, 2**32, 20011, dtype=np.uint64).astype(np.uint32)
+    edges = [0.0, -0.0, np.inf, -np.inf, np.nan, 1, -1, 88.72, 88.73, -87.4, -103.9, 1e-45]
+    x = np.concatenate([bits.view(np.float32), np.float32([*np.linspace(-12, 12, 50001), *edges])])
+    expected = getattr(torch, name)(torch.tensor(x).double()).float().numpy()
+    found = froog.jit(getattr(froog, name))(Tensor(x)).numpy()
+    np.testing.assert_allclose(found, expected, rtol=8e-7, atol=1.2e-38)
+
+
+@pytest.mark.parametrize("name", ["float16", "bfloat16"])
+def test_halves_convert_exactly(name):
+    dtype = getattr(froog, name)
+    every = np.arange(2**16, dtype=np.uint16).view(dtype)
+    wide = every.astype(np.float32)
+    np.testing.assert_array_equal(froog.jit(lambda x: x.astype(froog.float32))(Tensor(every)).numpy(), wide)
+    with np.errstate(all="ignore"):
+        between = np.concatenate([wide, wide[1:] / 2 + wide[:-1] / 2, wide * 1.0001])
+        expected = between.astype(dtype).astype(np.float32)
+    found = froog.jit(lambda x: x.astype(dtype))(Tensor(between)).numpy()
+    np.testing.assert_array_equal(found.astype(np.float32), expected)
+
+
+STEP = """
+    from froog import nn, optim
+    froog.seed(0)
+    model = nn.Sequential(nn.Conv2d(3, 20, 3), nn.BatchNorm2d(20), nn.GELU(), nn.Conv2d(20, 20, 3, groups=20),
+                          nn.Conv2d(20, 9, 2, stride=2), nn.MaxPool2d(2), nn.Flatten(), nn.Linear(441, 10))
+    opt = optim.SGD(model.parameters(), lr=0.1)
+    x, y = np.random.rand(16, 3, 32, 32), np.arange(16) % 10
+
+    @froog.jit
+    def step(x, y):
+        loss = nn.functional.cross_entropy(model(x), y)
+        loss.backward()
+        opt.step()
+        return loss
+
+    print([step(x, y).item() for _ in range(3)][-1])
+"""
+
+
+@pytest.fixture(scope="module")
+def usual_loss():
+    return output(run(STEP))[0]
+
+
+def test_one_seed_gives_the_same_bits_twice(usual_loss):
+    assert output(run(STEP))[0] == usual_loss
+
+
+@pytest.mark.parametrize(
+    "env",
+    [
+        {"FROOG_THREADS": "1"},
+        {"FROOG_THREADS": "7"},
+        {"CC": "clang"},
+        {"FROOG_CFLAGS": "-mno-avx512f"},
+        {"FROOG_CFLAGS": "-mno-avx"},
+    ],
+    ids=str,
+)
+def test_other_threads_compilers_and_vector_widths(usual_loss, env):
+    if "CC" in env and not shutil.which("clang"):
+        missing("clang is not installed")
+    if "FROOG_CFLAGS" in env and os.uname().machine != "x86_64":
+        pytest.skip("these flags are for x86")
+    out, err = output(run(STEP, **env))
+    assert float(out) == pytest.approx(float(usual_loss), rel=1e-4) and not err
+
+
+@pytest.mark.parametrize("compiler", ["no-such-compiler", "false"])
+def test_without_a_compiler_it_says_so_once_and_is_right(usual_loss, tmp_path, compiler):
+    out, err = output(run(STEP, tmp_path, CC=compiler))
+    assert float(out) == pytest.approx(float(usual_loss), rel=1e-4)
+    assert err.count("NumPy alone") == 1 and "Install gcc" in err and "Traceback" not in err
+
+
+SUM = "print(froog.jit(lambda x: (x * 3).sum())(froog.ones(1_000_000)).item())"
+
+
+def test_processes_race_for_an_empty_cache_and_mend_a_damaged_one(tmp_path):
+    assert {output(process)[0] for process in [run(SUM, tmp_path) for _ in range(8)]} == {"3000000.0"}
+    files = {path: path.stat().st_size for path in (tmp_path / "kernels").iterdir()}
+    assert all(path.suffix == ".so" for path in files)
+    for path, size in files.items():
+        path.write_bytes(path.read_bytes()[: size // 2])
+    assert output(run(SUM, tmp_path))[0] == "3000000.0"
+    assert {path: path.stat().st_size for path in files} == files
+
+
+def test_a_forked_child_computes():
+    script = """
+        import multiprocessing
+        total = froog.jit(lambda x: (x @ x).sum())
+        def work(value):
+            return total(froog.full((256, 256), value)).item() / 256**3
+        work(1.0)
+        with multiprocessing.get_context("fork").Pool(2) as pool:
+            print(pool.map(work, [2.0, 4.0]), work(8.0))
+    """
+    assert output(run(script))[0] == "[4.0, 16.0] 64.0"
+
+
+def test_importing_is_silent_and_loads_nothing_heavy():
+    script = """
+        import sys
+        heavy = ("froog.compiler", "froog.backends.", "cuda", "PIL", "tqdm", "ml_dtypes", "safetensors", "hugging")
+        print([name for name in sys.modules if name.startswith(heavy)])
+    """
+    assert output(run(script)) == ("[]", "")
