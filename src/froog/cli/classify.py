@@ -24,7 +24,7 @@ from froog.tensor import Tensor
 SUMMARY = "say what is in pictures"
 
 _DEFAULT_MODEL = "efficientnet-b0"
-_WORTH_COMPILING = 8  # pictures; fewer are done sooner without
+_WORTH_COMPILING = 16  # pictures; fewer are done sooner without
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

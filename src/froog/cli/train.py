@@ -171,7 +171,7 @@ def _with_defaults(args: argparse.Namespace, source: Source) -> Settings:
     if not is_folder and args.size is not None:
         raise ValueError("--size is for a folder of pictures; the images of IDX files keep their size")
     count = len(source) if isinstance(source, data.ImageFolder) else len(source.train_labels)
-    enough_images = 1_000 if is_folder else 60_000
+    enough_images = 1_000 if is_folder else 32_000
     name = args.data or "digits"
     return Settings(
         data=name if name in _NAMED_DATA else os.path.abspath(name),
