@@ -1,0 +1,1 @@
+"""Times froog beside its peers. Run `python -m benchmarks --help` from the root of the repository."""

@@ -1,0 +1,83 @@
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+import froog
+from benchmarks.runners import Runner
+from benchmarks.workloads import LEARNING_RATE, NEW_TOKENS, Workload
+from froog import Tensor, backends, models, nn, optim
+from froog.nn import functional as F
+
+
+def build_model(workload: Workload) -> nn.Module:
+    if workload.model == "gpt":
+        return models.GPT2(**workload.options)
+    if workload.model.startswith("resnet"):
+        return models.ResNet(int(workload.model.removeprefix("resnet")))
+    return {"mlp": models.MLP, "convnet": models.ConvNet, "b0": models.EfficientNet}[workload.model]()
+
+
+def training_step(model: nn.Module, optimizer: Any, bfloat16: bool = False) -> Callable[..., Tensor]:
+    def step(x: Tensor, y: Tensor) -> Tensor:
+        with froog.autocast(froog.bfloat16 if bfloat16 else None):
+            logits = model(x)
+            loss = F.cross_entropy(logits.reshape((-1, logits.shape[-1])), y)
+        loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        return loss
+
+    return step
+
+
+class Eager(Runner):
+    version = froog.__version__
+
+    def build(self) -> Callable[..., Any]:
+        if self.workload.task == "matmul":
+            return operator.matmul
+        with nn.init._skipped():
+            model = build_model(self.workload)
+        model.load_state_dict(self.weights())
+        model.to(self.device).train(self.workload.task == "train")
+        if self.workload.task == "train":
+            optimizer = optim.Adam(model.parameters(), lr=LEARNING_RATE)
+            return training_step(model, optimizer, self.workload.bfloat16)
+        if self.workload.task == "generate":
+            return lambda prompt: list(models.generate(model, prompt, NEW_TOKENS, temperature=0))
+
+        def infer(x: Tensor) -> Tensor:
+            with froog.no_grad():
+                return model(x)
+
+        return infer
+
+    def place(self, array: np.ndarray) -> Any:
+        if self.workload.task == "generate":
+            return array.tolist()
+        return Tensor(array, device=self.device, requires_grad=False)
+
+    def fetch(self, result: Any) -> np.ndarray:
+        return np.array(result.numpy() if isinstance(result, Tensor) else result)
+
+    def wait(self, result: Any) -> None:
+        backends.get(self.device).synchronize()
+
+    def peak_bytes(self) -> int | None:
+        return getattr(backends.get(self.device), "peak_bytes", super().peak_bytes)()
+
+
+class Jitted(Eager):
+    def build(self) -> Callable[..., Any]:
+        self.step = super().build()
+        if self.workload.task != "generate":  # which compiles by itself
+            self.step = froog.jit(self.step, frozen=self.workload.task == "infer")
+        return self.step
+
+    def explain(self) -> None:
+        if self.workload.task != "generate":
+            self.step.explain(*map(self.place, self.workload.inputs()[0]))
