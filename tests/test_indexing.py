@@ -60,6 +60,25 @@ def test_random_keys_read_write_and_differentiate_as_numpy_does(device):
         np.testing.assert_array_equal(x.numpy(), array, str(key))
 
 
+@pytest.mark.parametrize("seed", [0, 1, 2, 3, 4, 53])  # the last makes an array that GCC 12 would misalign
+def test_chains_of_random_keys_are_the_same_under_jit(seed, device):
+    def run(x):
+        rng, results, y = np.random.default_rng(seed), [], x
+        for _ in range(4):
+            key = random_key(rng, y.shape)
+            picked = y[key]
+            y = y.T.reshape(y.shape) + 1
+            y[key] = froog.flip(picked) * 2
+            results += [picked, y]
+        sum(froog.sum(t * t) for t in results).backward()
+        return *results, x.grad
+
+    array = np.random.randint(-5, 5, (3, 4, 3, 4)).astype(np.float32)
+    jitted = froog.jit(run)(Tensor(array, device=device, requires_grad=True))
+    for got, want in zip(jitted, run(Tensor(array)), strict=True):
+        np.testing.assert_array_equal(got.numpy(), want.numpy(), strict=True)
+
+
 @pytest.mark.parametrize(
     ("key", "message"),
     [

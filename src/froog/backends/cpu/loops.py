@@ -187,7 +187,9 @@ class _Rows(_Function):
 
     def start(self, totals: list[Expr], lanes: object) -> None:
         for total in totals:
-            self.write(f"{self.dialect.type(self.wide(total))} {self.totals[total]}[{self.lanes}];")
+            # Left to itself, GCC 12 may misalign such an array and still fill it with aligned stores.
+            kind = self.dialect.type(self.wide(total))
+            self.write(f"_Alignas(64) {kind} {self.totals[total]}[{self.lanes}];")
             start = self.dialect.literal(identity(total.value or "sum", self.wide(total)))
             with self.counted("lane", 0, lanes, vectorised=True):
                 self.write(f"{self.totals[total]}[lane] = {start};")
