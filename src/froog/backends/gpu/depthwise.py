@@ -77,9 +77,9 @@ def depthwise(call: Call, target: Target, generic: bool) -> Launch:
                     total = f"sums[{result}]"
                     w.write(f"{total} = {dialect.multiply_add(value, taps[tap], total, dtype)};")
         columns = w.count(width)
-        with w.each(strip) as result:
-            column = w.let(f"{number} * {strip} + {result}")
+        with w.each(strip) as place:
+            column = w.let(f"{number} * {strip} + {place}")
             with w.block(f"if ({column} < {columns})"):
                 pixel = f"({image} * {w.count(height)} + {row}) * {columns} + {column}"
-                deliver(w, call, f"({pixel}) * {w.count(channels)} + {channel}", f"sums[{result}]")
+                deliver(w, call, f"({pixel}) * {w.count(channels)} + {channel}", f"sums[{place}]")
     return w.launch_threads(images * height * strips * channels)

@@ -20,6 +20,8 @@ class Pool:
         self.create, self.destroy, self.largest = create, destroy, largest
         self.idle: dict[int, list[Any]] = defaultdict(list)
         self.idle_bytes = 0
+        # Or the collector would finalize memory in a dead cycle, although its Allocation gives it back.
+        self.owned: dict[int, Any] = {}
 
     def take(self, nbytes: int) -> Allocation:
         step = max(ALIGNMENT, 1 << max(nbytes.bit_length() - 4, 0))  # wastes an eighth at most
@@ -31,6 +33,7 @@ class Pool:
             if self.idle_bytes > self.largest // 2:
                 self.clear()
             memory = self.create(nbytes)
+            self.owned[id(memory)] = memory
         return Allocation(self, memory, nbytes)
 
     def give_back(self, memory: Any, nbytes: int) -> None:
@@ -41,7 +44,7 @@ class Pool:
         idle, self.idle, self.idle_bytes = self.idle, defaultdict(list), 0
         for memories in list(idle.values()):
             while memories:
-                self.destroy(memories.pop())
+                self.destroy(self.owned.pop(id(memories.pop())))
 
 
 class Allocation:

@@ -248,13 +248,13 @@ def _tiled(
     for number in range(len(blocks)):
         w.write(" ".join(f"sums[{4 * number + i}] = sum{number}.{part};" for i, part in enumerate(_PARTS)))
     each_row, base = 4 * tile.quads_across, w.let(f"{batch} * {w.count(problem.batch_stride)}")
-    with w.each(4 * tile.quads_down) as i, w.each(each_row) as j:
-        row = w.let(f"{top} + {y} + {i} / 4 * {high} + {i} % 4 * {a.quads}")
-        column = w.let(f"{left} + {x} + {j} / 4 * {broad} + {j} % 4 * {b.quads}")
+    with w.each(4 * tile.quads_down) as r, w.each(each_row) as c:
+        row = w.let(f"{top} + {y} + {r} / 4 * {high} + {r} % 4 * {a.quads}")
+        column = w.let(f"{left} + {x} + {c} / 4 * {broad} + {c} % 4 * {b.quads}")
         with w.block(f"if (({row} < {rows}) & ({column} < {columns}))"):
             at, value = (
                 f"{base} + {row} * {w.count(problem.row_stride)} + {column}",
-                f"sums[{i} * {each_row} + {j}]",
+                f"sums[{r} * {each_row} + {c}]",
             )
             if partials:
                 w.put(partials, f"{rest} * {w.count(batches * m * n)} + {at}", value)

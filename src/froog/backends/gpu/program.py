@@ -44,8 +44,8 @@ class _Compiled:
         self.launches = [launch for launches in by_step.values() for launch in launches]
         self.arena_bytes = plan.arena_bytes + scratch_bytes(self.launches)
         self.checks = any(launch.checks for launch in self.launches)
-        self.aligned = {x.slot for launch in self.launches if launch.vectors for x in launch.buffers}
-        self.aligned -= {None, SCRATCH}
+        slots = {x.slot for launch in self.launches if launch.vectors for x in launch.buffers}
+        self.aligned = [slot for slot in slots if slot is not None and slot != SCRATCH]
 
         with backend.lock:
             commands = backend.commands(self.launches)

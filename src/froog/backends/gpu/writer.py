@@ -9,6 +9,7 @@ from contextlib import contextmanager, nullcontext
 
 import numpy as np
 
+from froog import dtypes
 from froog.backends.gpu.launch import SCRATCH, GpuDialect, Launch, Target
 from froog.compiler.index import Atom, Index
 from froog.compiler.memory import ALIGNMENT
@@ -129,7 +130,7 @@ class GpuWriter(Writer):
         """Like `size`, but generic text is the same for 0 and 1 too."""
         return self.argument(number) if self.generic else str(number)
 
-    def let(self, value: str, prefix: str = "i") -> str:
+    def let(self, value: str, prefix: str = "at") -> str:
         """A new constant of the index type."""
         name = self.variable(prefix)
         self.write(self.dialect.declare(self.dialect.index_type, name, value))
@@ -248,6 +249,11 @@ class GpuWriter(Writer):
 
     def define(self, expr: Expr, text: str) -> None:
         self.names[expr] = self.number(text, expr.dtype)
+
+    def formula(self, expr: Expr) -> str:
+        if expr.op == "index" and expr.index is not None and self.dialect.index_type != "int64_t":
+            return self.dialect.convert(f"({self.index(expr.index)})", dtypes.int32, expr.dtype)
+        return super().formula(expr)
 
     def _atom(self, atom: Atom) -> str:
         text = super()._atom(atom)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Sequence
 from importlib import resources
@@ -35,9 +36,14 @@ _MOST_BINDINGS = 8  # kept by one command; results and inputs take turns among a
 
 def _adapters(kind: str) -> list[Any]:
     apis = ("Metal",) if kind == "metal" else ("Metal", "Vulkan", "D3D12")
-    found = [
-        adapter for adapter in wgpu.gpu.enumerate_adapters_sync() if adapter.info["backend_type"] in apis
-    ]
+    # Mesa looks for a Wayland display, and complains on stderr if it is not told where to look.
+    is_headless = "XDG_RUNTIME_DIR" not in os.environ
+    os.environ.setdefault("XDG_RUNTIME_DIR", os.devnull)
+    try:
+        found = [x for x in wgpu.gpu.enumerate_adapters_sync() if x.info["backend_type"] in apis]
+    finally:
+        if is_headless:
+            del os.environ["XDG_RUNTIME_DIR"]
     ranks = {name: rank for rank, name in enumerate(_KINDS)}
     return sorted(found, key=lambda adapter: ranks.get(adapter.info["adapter_type"], 2))
 

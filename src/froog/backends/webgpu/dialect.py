@@ -74,9 +74,9 @@ class WgslDialect(GpuDialect):
             return str(bool(value)).lower()
         if type == "f32":
             wide = value.astype(np.float32)
-            # A constant may not be infinite, so those go through a function.
+            # Compilers may assume that no constant is infinite, NaN or -0.0, so those are hidden from them.
             is_plain = math.isfinite(wide) and (abs(wide) > 1e-37 or wide.view(np.uint32) == 0)
-            return f"f32({float(wide)!r})" if is_plain else f"from_bits({wide.view(np.uint32)}u)"
+            return f"f32({float(wide)!r})" if is_plain else f"from_bits({wide.view(np.uint32)}u | zero)"
         limits = np.iinfo(f"{type[0]}{int(type[1:]) // 8}")
         number = min(max(int(value), limits.min), limits.max)
         if abs(number) < 2**62:
@@ -88,6 +88,8 @@ class WgslDialect(GpuDialect):
             return text if source.kind == "b" else f"!({text} == 0)"
         if is_float(source) and target.kind == "u" and target.itemsize < 4 or source.kind == "b":
             text = f"i32({text})"
+        if self.type(target) in ("i64", "u64") and self.type(source) in ("i32", "u32", "bool"):
+            return f"bitcast<{self.type(target)}>({'u64' if source.kind == 'u' else 'extend_sign'}({text}))"
         return self.wrapped(f"{self.type(target)}({text})", target)
 
     def wrapped(self, text: str, dtype: DType) -> str:
@@ -156,6 +158,7 @@ class WgslDialect(GpuDialect):
             *(f"  let {name} = numbers[{place // 4}][{place % 4}];" for place, name in enumerate(names)),
             f"  let group = i32(id.y) * {MOST_GROUPS} + i32(id.x);",
             "  let lane = i32(number);",
+            "  let zero = id.z;",
             "  if (group >= groups) { return; }",
         ]
         return "\n".join([*lines, launch.body, "}", ""])

@@ -16,6 +16,11 @@ fn with_sign(size: f32, source: f32) -> f32 {
   return bitcast<f32>((bitcast<u32>(size) & 0x7fffffffu) | (bitcast<u32>(source) & 0x80000000u));
 }
 
+// Not i64(x), which Mesa 22 compares wrongly with constants.
+fn extend_sign(x: i32) -> u64 {
+  return u64(bitcast<u32>(x)) | (u64(bitcast<u32>(x >> 31u)) << 32u);
+}
+
 // 16-bit floats. Rounding is to the nearest, and to even in a tie.
 
 fn round_float16(x: f32) -> f32 {
@@ -87,12 +92,12 @@ fn powf(x: f32, y: f32) -> f32 {
   var size = 1.0;
   if ((x == 0.0) | !is_finite(x) | !is_finite(y)) {
     size = select(0.0, from_bits(0x7f800000u), (abs(x) > 1.0) == (y > 0.0));
-  } else if (is_whole & (abs(y) <= 32.0)) {
-    var square = abs(x);
-    for (var left = u32(abs(y)); left != 0u; left >>= 1u) {
-      size *= select(1.0, square, (left & 1u) != 0u);
-      square *= square;
-    }
+  } else if (is_whole & (abs(y) < 16.0)) {
+    let x2 = x * x;
+    let x4 = x2 * x2;
+    let uses = (vec4(u32(abs(y))) & vec4(1u, 2u, 4u, 8u)) != vec4(0u);
+    let factors = select(vec4(1.0), vec4(abs(x), x2, x4, x4 * x4), uses);
+    size = factors.x * factors.y * factors.z * factors.w;
     size = select(size, 1.0 / size, y < 0.0);
   } else {
     size = exp(y * logf(abs(x)));
@@ -114,12 +119,28 @@ fn fmodf(x: f32, y: f32) -> f32 {
 
 // Angles
 
-// sin(x + quarters * pi / 2). The three parts of pi / 2 keep float32's digits up to about 1e5.
+// A number of quarter turns and the angle that is left, from the bits of 1 / (2 pi) that matter for a large x.
+fn many_turns(x: f32) -> vec2<f32> {
+  var bits = array(0u, 0x28be60dbu, 0x9391054au, 0x7f09d5f4u, 0x7d4d3770u, 0x36d8a566u, 0x4f10e410u);
+  let mantissa = (bitcast<u32>(x) & 0x7fffffu) | 0x800000u;
+  let first = (bitcast<u32>(x) >> 23u) - 118u;
+  let word = first / 32u;
+  let window = (vec2(bits[word], bits[word + 1u]) << vec2(first % 32u))
+    | ((vec2(bits[word + 1u], bits[word + 2u]) >> vec2(1u)) >> vec2(31u - first % 32u));
+  let turn = mantissa * window.x + u32(f32(mantissa) * f32(window.y) * 0x1p-32f);  // in units of 2**-32
+  let quarters = (turn + 0x20000000u) >> 30u;
+  return vec2(f32(quarters), f32(bitcast<i32>(turn - (quarters << 30u))) * 1.4629180792671596e-9);
+}
+
+// sin(x + quarters * pi / 2). Three parts of pi / 2 are subtracted in turn, so that the first two are exact.
 fn turned_sin(x: f32, quarters: i32) -> f32 {
-  let k = round(x * 0.6366197723675814);
-  var r = fma(k, -1.5703125, x);
-  r = fma(k, -4.837512969970703e-4, r);
-  r = clamp(fma(k, -7.549789954891882e-8, r), -1.0, 1.0);
+  var k = round(x * 0.6366197723675814);
+  var r = fma(k, -7.549789954891882e-8, fma(k, -4.837512969970703e-4, fma(k, -1.5703125, x)));
+  if (abs(x) > 8192.0) {
+    let reduced = many_turns(abs(x)) * sign(x);
+    k = reduced.x;
+    r = reduced.y;
+  }
   let z = r * r;
   let sine = r + r * z * (-1.0 / 6.0 + z * (1.0 / 120.0 + z * (-1.0 / 5040.0 + z / 362880.0)));
   let cosine = 1.0 + z * (-0.5 + z * (1.0 / 24.0 + z * (-1.0 / 720.0 + z * (1.0 / 40320.0 - z / 3628800.0))));
