@@ -1,6 +1,7 @@
 """Fixtures that run a test on each device, and both eagerly and jitted.
 
-FROOG_TEST_DEVICES=cpu,cuda names the devices to test, and makes a missing one an error.
+FROOG_TEST_DEVICES=cpu,cuda names the devices to test, and makes a missing one an error. Drivers that only
+emulate a GPU compile slowly, and are tested only when it names them.
 """
 
 import os
@@ -18,7 +19,8 @@ def _devices():
     present = []
     for kind in backends.MODULES:
         try:
-            present.append(backends.resolve(kind))
+            if kind == "cpu" or backends.get(kind).is_accelerator:
+                present.append(kind)
         except backends.DeviceError:
             continue
     return present

@@ -19,6 +19,9 @@ if TYPE_CHECKING:
 # Each module has `open_device(kind, index)`, which returns a Backend or raises DeviceError. Best first.
 MODULES = {
     "cuda": "froog.backends.cuda",
+    "metal": "froog.backends.webgpu",
+    "opencl": "froog.backends.opencl",
+    "webgpu": "froog.backends.webgpu",
     "cpu": "froog.backends.cpu",
 }
 

@@ -17,6 +17,7 @@ class GpuDialect(Dialect):
 
     index_type = "int32_t"
     wide_index_type = "int64_t"  # replaces `index_type` in kernels that reach past 2**31 cells
+    has_sigmoid = False  # whether `sigmoid(x)` is a quicker 1 / (exp(-x) + 1), for float32
     unrolls = True  # whether the compiler can be asked to unroll a loop
     barrier = ""  # the statement that waits for the work group, and publishes its shared memory
 

@@ -93,6 +93,7 @@ class GpuProgram(Program):
         self.usual = _Compiled(backend, plan, vectors=True)
         self.unaligned: _Compiled | None = None
         self.arena: Allocation | None = None
+        self.staging: dict[int, Any] = {}  # by slot, for inputs that arrive as arrays
 
     def prepare(self, buffers: Sequence[Buffer]) -> None:
         if self.plan.setup:
@@ -122,7 +123,7 @@ class GpuProgram(Program):
         """The code that suits these buffers, the buffers on the device, and the arena."""
         backend, compiled = self.backend, self.usual
         backend.check_process()
-        buffers: list[Any] = [backend.upload(x) if type(x) is np.ndarray else x for x in given]
+        buffers: list[Any] = [self.staged(i, x) if type(x) is np.ndarray else x for i, x in enumerate(given)]
         for slot in compiled.aligned:
             if buffers[slot].offset * buffers[slot].dtype.itemsize % backend.target.vector_bytes:
                 compiled = self.unaligned = self.unaligned or _Compiled(backend, self.plan, vectors=False)
@@ -135,6 +136,12 @@ class GpuProgram(Program):
                 if outgrown:  # what the setup left there is gone
                     self.perform(compiled.setup, compiled, buffers, arena)
         return compiled, buffers, arena
+
+    def staged(self, slot: int, array: np.ndarray) -> Buffer:
+        if slot not in self.staging:
+            self.staging[slot] = self.backend.empty(array.shape, array.dtype)
+        self.backend.fill(self.staging[slot].allocation, 0, array)
+        return self.staging[slot]
 
     def perform(self, batches: list[Any], compiled: _Compiled, buffers: Any, arena: Any) -> None:
         backend = self.backend

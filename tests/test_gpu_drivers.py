@@ -1,0 +1,182 @@
+"""What the OpenCL and WebGPU back ends do around their kernels: memory, bindings, limits and errors."""
+
+import gc
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from support import missing
+
+import froog
+from froog import Tensor, backends, models, optim
+from froog.nn import functional as F
+
+
+def opened(kind):
+    try:
+        return backends.get(kind)
+    except backends.DeviceError as error:
+        missing(str(error))
+
+
+@pytest.fixture(params=["opencl", "webgpu"])
+def backend(request):
+    return opened(request.param)
+
+
+def counted(monkeypatch, owner, *names):
+    calls = []
+    for name in names:
+
+        def counting(*args, name=name, original=getattr(owner, name)):
+            calls.append(name)
+            return original(*args)
+
+        monkeypatch.setattr(owner, name, counting)
+    return calls
+
+
+def trainer(device):
+    froog.random.seed(0)
+    model = models.ConvNet((1, 12, 12)).to(device)
+    optimizer = optim.Adam(model.parameters(), lr=0.01)
+
+    @froog.jit
+    def step(x, y):
+        loss = F.cross_entropy(model(x), y)
+        loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        return loss
+
+    rng = np.random.default_rng(0)
+    batch = rng.standard_normal((6, 1, 12, 12), np.float32), rng.integers(10, size=6)
+    x, y = (Tensor(array, device=device, requires_grad=False) for array in batch)
+    return lambda: step(x, y)
+
+
+def test_training_equals_the_cpu_and_replays_without_reads_or_new_resources(backend, monkeypatch):
+    on_cpu, step = trainer("cpu"), trainer(backend.name)
+    expected = [on_cpu().item() for _ in range(9)]
+    losses = [step().item() for _ in range(5)]
+    watched = [name for name in ("read", "commands", "bind_group") if hasattr(backend, name)]
+    calls, created = counted(monkeypatch, backend, *watched), counted(monkeypatch, backend.pool, "create")
+    for _ in range(3):
+        step()
+    last = step()
+    assert calls == created == []
+    assert [*losses, last.item()] == pytest.approx([*expected[:5], expected[-1]], rel=2e-3)
+
+
+def test_views_at_any_offset_are_read_and_computed_on(backend, mode):
+    size = 4 * backend.target.units * backend.target.threads  # large enough for vector loads
+    array = np.arange(size + 8, dtype=np.float32)
+    x, double = Tensor(array, device=backend.name, requires_grad=False), mode(lambda x: x + x)
+    for view in (slice(0, size), slice(1, size + 1), slice(4, size + 4), slice(size, 0, -1)):
+        np.testing.assert_array_equal(x[view].numpy(), array[view])
+        np.testing.assert_array_equal(double(x[view]).numpy(), 2 * array[view])
+
+
+def test_memory_is_reused_even_after_dying_in_a_cycle(backend):
+    cycle = [backend.upload(np.zeros(12_345, np.float32))]
+    cycle.append(cycle)
+    address = id(cycle[0].allocation.memory)
+    del cycle
+    gc.collect()
+    again = [backend.upload(np.ones(12_345, np.float32)) for _ in range(len(backend.pool.idle[53_248]))]
+    assert address in [id(buffer.allocation.memory) for buffer in again]
+    assert all(np.asarray(buffer).all() for buffer in again)
+
+
+def test_too_large_a_tensor_is_refused(backend):
+    with pytest.raises(froog.DeviceError, match="bytes are needed in one piece"):
+        backend.empty((2**41,), froog.float32)
+
+
+def test_a_bad_index_is_reported_once(backend):
+    x = Tensor([1.0, 2.0, 3.0], device=backend.name)
+    with pytest.raises(IndexError, match=f"index {-(2**40)} is out of range"):
+        x[Tensor(np.array([0, -(2**40)]), device=backend.name)].numpy()
+    assert x.numpy().tolist() == [1, 2, 3]
+
+
+def test_opencl_does_not_contract_products_into_sums():
+    a, b = np.random.default_rng(0).standard_normal((2, 1000), np.float32)
+    tensors = [Tensor(x, device=opened("opencl").name) for x in (a, b, a * b)]
+    assert not froog.jit(lambda a, b, product: a * b - product)(*tensors).numpy().any()
+
+
+SCALE = {
+    "opencl": "kernel void scale(global float *x, float by) { x[get_global_id(0)] *= by; }",
+    "webgpu": """
+        @group(0) @binding(0) var<storage, read_write> x: array<f32>;
+        @group(0) @binding(1) var<uniform> by: f32;
+        @compute @workgroup_size(2) fn scale(@builtin(global_invocation_id) i: vec3<u32>) { x[i.x] *= by; }""",
+}
+
+
+def test_kernels_from_users_take_numbers_and_name_mistakes(backend):
+    device = froog.Device(backend.name)
+    kernel, buffer = device.compile_kernel(SCALE[backend.name], "scale"), device.upload_tensor([1, 2, 3, 4])
+    device.execute_kernel(kernel, (4,), None, [buffer, 2.5])
+    assert device.download_tensor(buffer).tolist() == [2.5, 5, 7.5, 10]
+    for source, name in [("not a kernel", "scale"), (SCALE[backend.name], "other")]:
+        with pytest.raises(froog.DeviceError, match="compile_kernel"):
+            device.compile_kernel(source, name)
+    for group, arguments in [((2,), [buffer]), ((2,), [np.ones(4), 1.0]), ((2**20,), [buffer, 1.0])]:
+        with pytest.raises(froog.DeviceError, match="execute_kernel"):
+            device.execute_kernel(kernel, (4,), group, arguments)
+
+
+def test_a_forked_child_is_told_why_it_cannot_use_the_device(backend, monkeypatch):
+    x = Tensor([1.0], device=backend.name)
+    monkeypatch.setattr(os, "getpid", lambda: -1)
+    with pytest.raises(froog.DeviceError, match="forked.*spawn"):
+        x.numpy()
+
+
+def test_a_device_that_is_not_there_is_named(backend):
+    with pytest.raises(froog.DeviceError, match=f"{backend.name}:99 does not exist"):
+        backends.get(f"{backend.name}:99")
+
+
+def test_opening_prints_nothing_and_an_emulator_is_never_the_best(backend):
+    code = f"import froog; print(froog.best_device(), froog.Tensor([1]).to('{backend.name}').item())"
+    environment = {name: value for name, value in os.environ.items() if name != "FROOG_DEVICE"}
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, env=environment)
+    assert done.stderr == ""
+    assert backend.is_accelerator or done.stdout.split()[0] != backend.name
+
+
+def test_metal_needs_a_mac():
+    opened("webgpu")
+    if sys.platform != "darwin":
+        with pytest.raises(froog.DeviceError, match="Metal needs a Mac"):
+            Tensor([1.0]).to("metal")
+
+
+def test_webgpu_refuses_float64_by_name():
+    with pytest.raises(froog.DeviceError, match="float64"):
+        Tensor(np.ones(2, np.float64), device=opened("webgpu").name, dtype=froog.float64)
+
+
+def test_webgpu_is_held_to_the_limits_of_apple_gpus():
+    """wgpu validates every kernel and dispatch of every test against these."""
+    limits = opened("webgpu").device.limits
+    assert limits["max-storage-buffers-per-shader-stage"] <= 29
+    assert limits["max-compute-workgroup-storage-size"] <= 32768
+    assert limits["max-compute-invocations-per-workgroup"] <= 1024
+    assert limits["max-compute-workgroups-per-dimension"] <= 65535
+
+
+def test_webgpu_splits_work_that_needs_more_buffers_or_groups_than_apple_allows():
+    device = opened("webgpu").name
+    parts = [Tensor(np.full(20_000, i, np.float32), device=device) for i in range(40)]
+    total, sums = froog.jit(lambda *xs: (sum(xs), [froog.sum(xs[0] + x) for x in xs]))(*parts)
+    assert set(total.numpy()) == {780} and [x.item() for x in sums] == [20_000 * i for i in range(40)]
+
+    size = 65_536 * 256 + 3
+    counting = froog.arange(size, dtype=froog.int32, device=device)
+    assert counting[-300:].numpy().tolist() == list(range(size - 300, size))
