@@ -1,0 +1,27 @@
+"""Timing for the scripts that compare two functions within one process."""
+
+from __future__ import annotations
+
+import statistics
+import time
+from collections.abc import Callable, Sequence
+
+
+def in_turns(
+    functions: Sequence[Callable[[], object]], rounds: int, seconds: float, pause: float = 0.0
+) -> list[float]:
+    """The median seconds of a call of each. `pause` lets the threads of the last one fall asleep."""
+    times: list[list[float]] = [[] for _ in functions]
+    for _ in range(rounds):
+        for function, found in zip(functions, times):
+            time.sleep(pause)
+            calls = max(1, round(seconds / 4 / _seconds(function, 1)))
+            found.append(min(_seconds(function, calls) for _ in range(3)))
+    return [statistics.median(found) for found in times]
+
+
+def _seconds(function: Callable[[], object], calls: int) -> float:
+    start = time.perf_counter()
+    for _ in range(calls):
+        function()
+    return (time.perf_counter() - start) / calls
