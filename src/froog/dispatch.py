@@ -46,8 +46,8 @@ class Mode:
     def read(self, tensor: Tensor) -> Buffer:
         return tensor._buffer
 
-    def place(self, array: np.ndarray, device: str) -> Buffer:
-        """A buffer on `device` with the values of `array`."""
+    def place(self, array: np.ndarray, device: str, source: Any = None) -> Buffer:
+        """A buffer on `device` with the values of `array`, which was converted from `source`."""
         return array if device == "cpu" else backends.place(array, device)
 
     def produce(self, make: Callable[[], Any], shape: Shape, dtype: DType, device: str) -> Buffer:

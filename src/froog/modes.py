@@ -26,8 +26,8 @@ class Layer(Mode):
     def read(self, tensor: Tensor) -> Buffer:
         return self.parent.read(tensor)
 
-    def place(self, array: np.ndarray, device: str) -> Buffer:
-        return self.parent.place(array, device)
+    def place(self, array: np.ndarray, device: str, source: Any = None) -> Buffer:
+        return self.parent.place(array, device, source)
 
     def produce(self, make: Callable[[], Any], shape: Shape, dtype: DType, device: str) -> Buffer:
         return self.parent.produce(make, shape, dtype, device)

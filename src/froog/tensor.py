@@ -56,7 +56,7 @@ class Tensor(Methods):
         if isinstance(data, Tensor):
             self._buffer = data.detach().astype(dtype or data.dtype).to(device)._read()
         else:
-            self._buffer = context.mode.place(_to_array(data, dtype), backends.resolve(device))
+            self._buffer = context.mode.place(_to_array(data, dtype), backends.resolve(device), data)
         if requires_grad is not None:
             self.requires_grad = requires_grad
         elif context.recording and is_float(self.dtype):
@@ -94,6 +94,8 @@ class Tensor(Methods):
 
     @data.setter
     def data(self, value: Any) -> None:
+        if value is self._buffer and type(value) is np.ndarray:
+            value = value.view()  # after `w.data -= step`, a new object tells a frozen jit of the change
         if backends.is_device_buffer(value):
             value = wrap(value)
         self._set(value if isinstance(value, Tensor) else Tensor(value, device=self.device))
@@ -260,7 +262,7 @@ def constant(value: Any, dtype: DType, device: str) -> Tensor:
     """A number or an array as a tensor without a gradient."""
     if hasattr(value, "_as_tensor"):  # a float argument of a jitted function
         return value._as_tensor(dtype, device)
-    return wrap(context.mode.place(np.asarray(value, dtype), device))
+    return wrap(context.mode.place(np.asarray(value, dtype), device, value))
 
 
 def produced(make: Callable[[], Any], shape: Shape, dtype: DType, device: str) -> Tensor:

@@ -13,7 +13,7 @@ from froog import autograd, nesting
 from froog.backends.base import DeviceBuffer
 from froog.compiler.floats import LateFloat
 from froog.compiler.graph import Graph, Node
-from froog.compiler.guards import MISSING, Slot, Survey, same
+from froog.compiler.guards import MISSING, Slot, Survey, memory_of, same
 from froog.compiler.trace import Placeholder, Tracer
 from froog.dispatch import Buffer, Shape, TraceError, using
 from froog.dtypes import DType
@@ -31,7 +31,7 @@ class Outside:
     # Where each call finds it, if not as the same object: as an argument, a gradient, or in a variable.
     argument: int | None = None
     gradient_of: Outside | None = None
-    variable: Slot | None = None
+    variable: Callable[[], Any] | None = None
     reads_grad: bool = False  # the gradient that it had before the call
     writes_grad: bool = False
     replaces_grad: bool = False  # by `backward`, without `zero_grad` first
@@ -70,6 +70,7 @@ class Capture(Tracer):
         self.producers: dict[int, Callable[[], Any]] = {}
         self.pins: list[tuple[Callable[[], Any], Any]] = []
         self.outputs: list[Node] = []
+        self.fed: set[int] = set()  # the memory of arrays that are read anew at each call
         self.backward_passes = 0
         self.first_pass = Tensor._backward_passes[0]
 
@@ -111,9 +112,11 @@ class Capture(Tracer):
         found = self._find(tensor)
         return found.placeholder if found else buffer
 
-    def place(self, array: np.ndarray, device: str) -> Buffer:
-        if id(array) in self.survey.arrays or id(array.base) in self.survey.arrays:
-            return self.produce(lambda: array, array.shape, array.dtype, device)  # its owner may refill it
+    def place(self, array: np.ndarray, device: str, source: Any = None) -> Buffer:
+        source = source if isinstance(source, np.ndarray) else array
+        if memory_of(source) in self.survey.arrays:  # its owner may refill it
+            self.fed.add(memory_of(source))
+            return self.produce(lambda: source, array.shape, array.dtype, device)
         return super().place(array, device)
 
     def produce(self, make: Callable[[], Any], shape: Shape, dtype: DType, device: str) -> Buffer:
@@ -135,6 +138,8 @@ class Capture(Tracer):
                 found.reads_grad = True
                 if owner._grad is not None and (gradient := self._find(owner._grad)):
                     gradient.gradient_of = found
+                    if self.survey.ways[id(held := owner._grad)] and found.argument is None:
+                        self.pins.append((lambda: owner._grad, held))  # it is also used by another name
 
     # Running the function
 
@@ -163,9 +168,29 @@ class Capture(Tracer):
         leaves, structure = nesting.flatten(tree)
         return [self._output(leaf) for leaf in leaves], structure
 
+    def _assignment(self, value: Any) -> tuple[list[Any], Any]:
+        """Like `_outputs`, but a tensor from outside stays itself, wherever each call finds it."""
+        leaves, structure = nesting.flatten(value)
+        if not any(isinstance(leaf, Tensor) for leaf in leaves):
+            return [value], None
+        found = [self._find(leaf) if isinstance(leaf, Tensor) else None for leaf in leaves]
+        return [
+            x if x and x.argument is None else self._output(leaf) for x, leaf in zip(found, leaves)
+        ], structure
+
     def _assigned(self) -> list[tuple[Slot, Any]]:
-        """Variables and attributes in which the function has left tensors of its own making."""
+        """Variables, attributes and items that the function has set, and that each call must set again."""
         slots = [slot for slot in self.survey.slots if slot.put]
+        resized = any(x.item and not x.put and not same(x.get(), x.value) for x in self.survey.slots)
+
+        def is_repeatable(slot: Slot, value: Any) -> bool:
+            if any(map(self._is_ours, nesting.flatten(value)[0])):
+                return True
+            if value is MISSING or slot.value is MISSING or isinstance(value, LateFloat):
+                return False
+            # When a list grows or shrinks, its items move without being set.
+            return not (same(value, slot.value) or self.survey.is_log(slot) or slot.item and resized)
+
         for table, keys in self.survey.tables:
             for key in table.keys() - keys:
                 slots.append(
@@ -178,9 +203,7 @@ class Capture(Tracer):
                     )
                 )
         changed = [(slot, value) for slot in slots if (value := slot.get()) is not slot.value]
-        return [
-            (slot, value) for slot, value in changed if any(map(self._is_ours, nesting.flatten(value)[0]))
-        ]
+        return [(slot, value) for slot, value in changed if is_repeatable(slot, value)]
 
     def _is_ours(self, value: Any) -> bool:
         return isinstance(value, Tensor) and getattr(value._buffer, "tracer", None) is self
@@ -188,7 +211,7 @@ class Capture(Tracer):
     def _collect(self, returned: Any, frozen: bool) -> Trace:
         result = self._outputs(returned)
         assigned = self._assigned()
-        assignments = [(slot.put, *self._outputs(value)) for slot, value in assigned if slot.put]
+        assignments = [(slot.put, *self._assignment(value)) for slot, value in assigned if slot.put]
         updates = {}
         devices = sorted(self.devices - {"cpu"})
         if len(devices) > 1:
@@ -220,24 +243,45 @@ class Capture(Tracer):
 
     def _guarded(self, assigned: list[Slot]) -> list[Slot]:
         """The survey's slots, less those that need no guard."""
-        free = set()
+        free, slots = set(), self.survey.array_slots(self.fed)
         for slot in assigned:
-            tensors = [leaf for leaf in nesting.flatten(slot.value)[0] if isinstance(leaf, Tensor)]
-            read = [self.outside[id(tensor)] for tensor in tensors if id(tensor) in self.outside]
-            if read and isinstance(slot.value, Tensor):
-                read[0].variable = slot  # state that is carried from call to call
+            leaves = nesting.flatten(slot.value)[0]
+            tensors = {i: leaf for i, leaf in enumerate(leaves) if isinstance(leaf, Tensor)}
+            read = {
+                i: self.outside[id(tensor)] for i, tensor in tensors.items() if id(tensor) in self.outside
+            }
+            # If something else holds the same tensor, there is no telling by which way it was read.
+            shared = read and any(self.survey.ways[id(x)] > 1 for x in (slot.value, *tensors.values()))
+            if tensors and not shared:  # state that is carried from call to call
                 free.add(slot)
-            elif tensors and not read:
-                free.add(slot)
-        slots = []
+                outline = functools.partial(_outline, slot)
+                slots.append(Slot(slot.name, outline, None, _outline_of(slot.value), False))
+                for number, found in read.items():
+                    found.variable = functools.partial(_leaf, slot, number)
         for slot in self.survey.slots:
             now = slot.get()
             is_argument = isinstance(now, LateFloat) and now.pin == self.pin
             only_logs = not same(now, slot.value) and self.survey.is_log(slot)
+            if only_logs and any(map(self._is_ours, nesting.flatten(slot.container)[0])):
+                only_logs = False  # a list that grows by tensors, which the next call may read
             if not (slot in free or is_argument or only_logs and slot not in assigned):
                 slots.append(slot)
         slots += [slot for slot in assigned if slot.value is MISSING]
         return slots
+
+
+def _outline_of(value: Any) -> Any:
+    """All of a nested value but its tensors."""
+    leaves, structure = nesting.flatten(value)
+    return structure, *(Tensor if isinstance(leaf, Tensor) else leaf for leaf in leaves)
+
+
+def _outline(slot: Slot) -> Any:
+    return _outline_of(slot.get())
+
+
+def _leaf(slot: Slot, number: int) -> Any:
+    return nesting.flatten(slot.get())[0][number]
 
 
 def _putter(table: dict[Any, Any], key: Any) -> Callable[[Any], None]:

@@ -30,6 +30,10 @@ class LateFloat:
     def __init__(self, compute: Callable[[], float], pin: Callable[[Callable[[], Any]], Any]) -> None:
         self.compute, self.pin = compute, pin
 
+    @property  # type: ignore[misc]
+    def __class__(self) -> Any:
+        return float  # so that `isinstance(rate, float)` takes the branch that it would without jit
+
     def _as_tensor(self, dtype: DType, device: str) -> Tensor:
         return produced(self.compute, (), dtype, device)
 

@@ -83,10 +83,13 @@ def _power(f: Formulas, base: Expr, exponent: Expr) -> Expr:
     if is_float(base.dtype):
         return f("pow", base, exponent)
     odd, negative = f("bitwise_and", exponent, 1), f("less", exponent, 0)
-    # Beyond 63 only 0, 1 and -1 do not overflow, and for them only the last bit counts.
-    bits = f("where", negative, odd, f("where", f("less", 63, exponent), f("add", odd, 62), exponent))
+    bits = f("where", negative, odd, exponent)
+    # A result that overflows wraps around, so every bit of the exponent counts.
+    width = base.dtype.itemsize * 8 - (base.dtype.kind == "i")
+    if exponent.op == "constant":
+        width = max(1, int(exponent.value)).bit_length()
     result, square = f.constant(1, base.dtype), base
-    for bit in range(6):
+    for bit in range(width):
         skip = f("equal", f("bitwise_and", bits, 1 << bit), 0)
         result, square = (
             f("where", skip, result, f("multiply", result, square)),

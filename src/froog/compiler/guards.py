@@ -4,22 +4,25 @@ from __future__ import annotations
 
 import dis
 import functools
+import itertools
+import operator
 import sys
 import sysconfig
 import types
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from froog.dispatch import Watched
+from froog.dispatch import Context, Watched
 from froog.tensor import Tensor
 
 MISSING: Any = object()
 _PLAIN = (bool, int, float, complex, str, bytes, type(None), np.generic, np.dtype, range, frozenset)
 _LONGEST = 512  # of a longer list or dict only the length is guarded
+_LARGEST_ARRAY = 32768  # bytes; the values of a larger one are seen only where it becomes a tensor
 _LIBRARIES = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
 
 
@@ -33,6 +36,7 @@ class Slot:
     value: Any
     watched: bool  # it cannot change without `Watched._edits` changing
     item: bool = False  # of a list or dict, or its length
+    container: Any = None  # the list or dict whose length this is
 
 
 def same(a: Any, b: Any) -> bool:
@@ -50,14 +54,26 @@ class Guards:
         self.always = [slot for slot in slots if not slot.watched]
         self.watched = [slot for slot in slots if slot.watched]
         self.edits = -1
+        # Nothing counts edits to a module's lists and dicts, so all their items are compared in one sweep.
+        containers = [slot.container for slot in self.watched if slot.container is not None]
+        self.containers = containers + [x.values() for x in containers if isinstance(x, dict)]
+        self.lengths: list[int] = []
+        self.items: list[Any] = []
+
+    def _containers_edited(self) -> bool:
+        items = itertools.chain.from_iterable(self.containers)
+        return [*map(len, self.containers)] != self.lengths or not all(map(operator.is_, items, self.items))
 
     def broken(self) -> str | None:
         """The name of a value that has changed, if any has."""
         edits = Watched._edits[0]
-        for slot in self.always if edits == self.edits else self.always + self.watched:
+        edited = edits != self.edits or bool(self.containers) and self._containers_edited()
+        for slot in self.always + self.watched if edited else self.always:
             if (value := slot.get()) is not slot.value and not same(value, slot.value):
                 return slot.name
-        self.edits = edits
+        if edited:
+            self.edits, self.lengths = edits, [*map(len, self.containers)]
+            self.items = [*itertools.chain.from_iterable(self.containers)]
         return None
 
 
@@ -69,21 +85,33 @@ class Survey:
         self.tensors: list[Tensor] = []
         self.arrays: dict[int, np.ndarray] = {}
         self.tables: list[tuple[dict[Any, Any], set[Any]]] = []  # with the keys that each had
+        self.ways: Counter[int] = Counter()  # how many variables, attributes and items hold each object
         self._seen: dict[int, Any] = {}
+        self._places: set[tuple[int, Any]] = set()
         self._names = {"__call__", "forward"}
         self._objects: list[tuple[Any, set[str]]] = []  # with the names looked up on each so far
         self._loads: Counter[str] = Counter()
         self._queue: list[tuple[Any, str, Any]] = []
+        self._values: list[tuple[int, Slot]] = []
 
     def visit(self, *roots: Any) -> None:
-        self._queue += [(root, "an argument", None) for root in roots if id(root) not in self._seen]
-        while self._queue:
+        for root in roots:
+            self._visit(root, "an argument", None)
+        while True:
             while self._queue:
+                self.ways[id(self._queue[-1][0])] += 1
                 self._visit(*self._queue.pop())
             for owner, done in self._objects:
                 for name in self._names - done:
                     self._attribute(owner, name)
                 done |= self._names
+            if not self._queue:
+                return
+
+    def array_slots(self, fed: set[int]) -> list[Slot]:
+        """Guards on the values of small arrays, except those whose memory the program reads at each call."""
+        slots = [slot for owner, slot in self._values if owner not in fed]
+        return [slot for slot in slots if slot.get() == slot.value]  # one that the function writes is a log
 
     def is_log(self, slot: Slot) -> bool:
         """Whether a slot that the function changed is only a count or a record, which steers nothing."""
@@ -99,20 +127,34 @@ class Survey:
         self._queue.append((self.slots[-1].value, name, skipped))
 
     def _entry(self, name: str, table: Any, key: Any, skipped: Any = None, item: bool = False) -> None:
+        if not isinstance(table, types.MappingProxyType) and not self._is_new(table, key):
+            return
         get = functools.partial(table.get, key, MISSING) if hasattr(table, "get") else lambda: _at(table, key)
         put = functools.partial(table.__setitem__, key) if hasattr(table, "__setitem__") else None
         self._slot(name, get, put, skipped, item)
 
+    def _is_new(self, owner: Any, key: Any = None) -> bool:
+        """Several functions may name one variable, which still gets one slot."""
+        known = (id(owner), key) in self._places
+        self._places.add((id(owner), key))
+        return not known
+
     def _visit(self, value: Any, name: str, skipped: Any) -> None:
-        if isinstance(value, _PLAIN) or value is MISSING or id(value) in self._seen:
+        if isinstance(value, (_PLAIN, Context)) or value is MISSING or id(value) in self._seen:
             return
         self._seen[id(value)] = value
         if isinstance(value, Tensor):
             self.tensors.append(value)
         elif isinstance(value, np.ndarray):
-            self.arrays[id(value)] = value
-        elif isinstance(value, (tuple, set)):
-            self._queue += [(part, name, skipped) for part in list(value)[:_LONGEST]]
+            self.arrays[memory_of(value)] = value
+            if value.nbytes <= _LARGEST_ARRAY:
+                slot = Slot(f"the values of {name}", value.tobytes, None, value.tobytes(), False)
+                self._values.append((memory_of(value), slot))
+        elif isinstance(value, tuple):
+            self._queue += [(part, name, skipped) for part in value[:_LONGEST]]
+        elif isinstance(value, (set, deque)):
+            contents = value.__len__ if len(value) > _LONGEST else functools.partial(tuple, value)
+            self._slot(f"the contents of {name}", contents, None, item=True)
         elif isinstance(value, (list, dict)):
             self._container(value, name, skipped)
         elif isinstance(value, types.FunctionType):
@@ -131,9 +173,12 @@ class Survey:
             self._objects.append((value, set()))
             if hasattr(value, "__dict__") and not isinstance(value, (type, types.ModuleType)):
                 self.tables.append((vars(value), set(vars(value))))
+                self._slot(f"the attributes of {name}", vars(value).__len__, None)
 
     def _container(self, value: Any, name: str, skipped: Any) -> None:
         self._slot(f"the length of {name}", value.__len__, None, skipped, item=True)
+        if not skipped:  # an optimizer, whose rates change at every step, counts its own edits
+            self.slots[-1].container = value
         if len(value) <= _LONGEST or skipped is not None:
             for key in list(value) if isinstance(value, dict) else range(len(value)):
                 if key not in (skipped or ()):
@@ -162,15 +207,15 @@ class Survey:
             self._queue += [(kind, title, None) for kind in type(owner).__mro__]
 
     def _function(self, function: types.FunctionType) -> None:
-        if _is_library(function.__module__):
+        if _is_library(function.__globals__.get("__name__")):  # `wraps` rewrites `__module__`
             # A library's own state is its business, but it may wrap a function or a model of the user's.
             cells = [_contents(cell) for cell in function.__closure__ or ()]
             self._queue += [(value, "a wrapped function", None) for value in cells if callable(value)]
             return
         for name, cell in zip(function.__code__.co_freevars, function.__closure__ or ()):
-            self._slot(
-                name, functools.partial(_contents, cell), functools.partial(setattr, cell, "cell_contents")
-            )
+            if self._is_new(cell):
+                put = functools.partial(setattr, cell, "cell_contents")
+                self._slot(name, functools.partial(_contents, cell), put)
         self._queue += [
             (function.__defaults__, "a default", None),
             (function.__kwdefaults__, "a default", None),
@@ -223,6 +268,11 @@ def _is_settings(value: Any) -> bool:
     if isinstance(value, type):
         return not _is_library(value.__module__)
     return hasattr(value, "__dict__") or hasattr(type(value), "__slots__")
+
+
+def memory_of(array: np.ndarray) -> int:
+    """The same number for an array and all views of it."""
+    return id(array.base if isinstance(array.base, np.ndarray) else array)
 
 
 def _contents(cell: types.CellType) -> Any:

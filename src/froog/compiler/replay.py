@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import sys
 import weakref
+from collections import Counter
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -46,6 +47,12 @@ def _refuse_backward(_: Tensor) -> None:
     )
 
 
+class _Carried(NamedTuple):
+    """An outside tensor that the function puts into a variable."""
+
+    binding: int
+
+
 class _Binding:
     """What one outside tensor must look like, without keeping an argument or a buffer alive."""
 
@@ -76,11 +83,16 @@ class Replay:
         self.plan = compile_graph(trace.graph, self.backend)
         self.program = self.backend.build(self.plan)
         self.guards, self.pins, self.pinned, self.kept = Guards(trace.slots), trace.pins, pinned, kept
-        self.result, self.assignments = trace.result, trace.assignments
+        self.result = trace.result
         self.backward_passes = trace.backward_passes
 
         index = {found: number for number, found in enumerate(trace.outside)}
         self.bindings = [_Binding(found, trace, index) for found in trace.outside]
+        self.assignments = [
+            (put, [_Carried(index[x]) if isinstance(x, Outside) else x for x in leaves], structure)
+            for put, leaves, structure in trace.assignments
+        ]
+        self.wandering = any(x.variable or x.parent is not None for x in self.bindings)
         self.changed = [
             (i, x) for i, x in enumerate(self.bindings) if x.value or x.writes_grad or x.stepped is not None
         ]
@@ -123,7 +135,7 @@ class Replay:
                 tensor = leaves[x.argument]  # its shape and type are part of the key
             else:
                 if tensor is None:
-                    tensor = x.variable.get() if x.variable else tensors[x.parent or 0]._grad
+                    tensor = x.variable() if x.variable else tensors[x.parent or 0]._grad
                     if not isinstance(tensor, Tensor):
                         return "a variable that held a tensor"
                 if (buffer := tensor._buffer) is not x.checked() and (
@@ -139,6 +151,10 @@ class Replay:
             if x.grad_state and x.grad_state != _grad_state(tensor._grad, tensor._stepped):
                 return "whether a tensor has a gradient"
             tensors.append(tensor)
+        if self.wandering and self.changed:
+            counts = Counter(map(id, tensors))
+            if any(counts[id(tensors[number])] > 1 for number, _ in self.changed):
+                return "a tensor that the function reaches in two ways"
         return tensors
 
     def run(self, tensors: list[Tensor]) -> Any:
@@ -173,6 +189,7 @@ class Replay:
             if x.stepped is not None:
                 tensor._stepped = passes + x.stepped
         for put, leaves, structure in self.assignments:
+            leaves = [tensors[leaf.binding] if isinstance(leaf, _Carried) else leaf for leaf in leaves]
             put(self.tree(leaves, structure, buffers))
             Watched._edits[0] += 1
         return self.tree(*self.result, buffers)

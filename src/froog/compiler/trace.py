@@ -93,7 +93,7 @@ class Tracer(Mode):
         self.devices.add(device)
         return Placeholder(self, node, device)
 
-    def place(self, array: np.ndarray, device: str) -> Buffer:
+    def place(self, array: np.ndarray, device: str, source: Any = None) -> Buffer:
         if array.size == 1:
             placeholder = self._add(constant(array, array.shape, array.dtype), device)
         else:
