@@ -6,6 +6,7 @@ import functools
 import importlib
 import os
 import re
+import sys
 import threading
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -68,13 +69,20 @@ def best_device() -> str:
     for kind in ("cpu", "opencl", "metal"):
         if os.environ.get(kind.upper()) == "1":
             return resolve(kind)
-    for kind in MODULES:
+    for kind in MODULES if _may_have_gpu() else ():
         try:
             if kind != "cpu" and get(kind).is_accelerator:
                 return kind
         except DeviceError:
             continue
     return "cpu"
+
+
+def _may_have_gpu() -> bool:
+    """Loading drivers takes half a second, which Linux can spare a machine without a GPU."""
+    if sys.platform != "linux":
+        return True
+    return any(name.startswith(("nvidia", "dri", "dxg", "kfd", "mali")) for name in os.listdir("/dev"))
 
 
 def is_device_buffer(value: object) -> bool:

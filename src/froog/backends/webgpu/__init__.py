@@ -1,10 +1,14 @@
 """The WebGPU back end, which reaches Metal, Vulkan and Direct3D 12 through wgpu."""
 
+import sys
+
 from froog.backends import DeviceError
 from froog.backends.base import Backend
 
 
 def open_device(kind: str, index: int) -> Backend:
+    if kind == "metal" and sys.platform != "darwin":
+        raise DeviceError("metal: Metal needs a Mac; the device 'webgpu' runs the same kernels elsewhere")
     try:
         from froog.backends.webgpu.device import WebGpuBackend
     except ImportError as error:

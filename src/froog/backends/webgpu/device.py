@@ -95,12 +95,9 @@ class WebGpuBackend(GpuBackend):
     def __init__(self, kind: str, index: int, use_int64: bool = True) -> None:
         adapters, name = _adapters(kind), f"{kind}:{index}" if index else kind
         if index >= len(adapters):
-            advice = "Install your GPU's Vulkan driver, or mesa-vulkan-drivers to try it on the CPU"
-            advice = (
-                "Metal needs a Mac; 'webgpu' runs the same kernels elsewhere" if kind == "metal" else advice
-            )
             raise DeviceError(
-                f"{name} does not exist: wgpu lists {len(adapters)} such devices here. {advice}"
+                f"{name} does not exist: wgpu lists {len(adapters)} such devices here. On Linux, install "
+                "your GPU's Vulkan driver, or mesa-vulkan-drivers to try it on the CPU"
             )
         adapter = adapters[index]
         self.description = f"{adapter.info['device']} ({adapter.info['backend_type']})"
