@@ -105,7 +105,7 @@ class Library:
     def __init__(self, call=None):
         self.call = call
 
-    def routine(self, call, tf32):
+    def routine(self, call, *options):
         return Library(call)
 
     def start(self, addresses):
@@ -121,7 +121,10 @@ class Library:
         params = {name: value for name, value in call.params.items() if name != "layout"}
 
         def work():
-            results = primitive.evaluate(arrays[: len(call.inputs)], params)
+            inputs = arrays[: len(call.inputs)]
+            bias = inputs.pop() if call.op == "matmul" and len(inputs) == 3 else None
+            results = primitive.evaluate(inputs, params)
+            results = results if bias is None else results + bias
             for array, result in zip(
                 arrays[len(call.inputs) :], results if type(results) is tuple else [results]
             ):
@@ -136,6 +139,7 @@ def install():
         "cuDriverGetVersion": lambda: (0, 13000),
         "cuDeviceGetCount": lambda: (0, 1),
         "cuDeviceGetName": lambda *_: (0, b"emulated GPU"),
+        "cuDeviceGetUuid": lambda _: (0, SimpleNamespace(bytes=b"emulated")),
         "cuDeviceTotalMem": lambda _: (0, MEMORY),
         "cuDeviceGetAttribute": lambda which, _: (0, attributes[which.name.split("_")[-1]]),
         "cuMemGetInfo": lambda: (0, MEMORY - sum(block.size for block in blocks.values()), MEMORY),

@@ -164,6 +164,19 @@ def test_convolutions(image, weights, options, dtype, tolerance, mode):
     )
 
 
+@pytest.mark.parametrize(("side", "window", "padding"), [(65, 7, 3), (68, 7, 0), (71, 6, 2)])
+def test_a_strided_convolution_of_colours(side, window, padding):
+    torch = need("torch")
+    compare_with_torch(
+        lambda x, w: F.conv2d(x, w, stride=2, padding=padding),
+        lambda x, w: torch.nn.functional.conv2d(x, w, stride=2, padding=padding),
+        [normal(5, 3, side, side), normal(64, 3, window, window)],
+        froog.float32,
+        froog.jit,
+        2e-3,
+    )
+
+
 def test_uneven_padding_without_tf32(monkeypatch):
     monkeypatch.setattr(cuda, "tf32", "none")
     torch = need("torch")
@@ -189,6 +202,21 @@ def test_attention_on_packed_inputs(batch, start, causal, mode):
 
     ours, theirs = (using(x.scaled_dot_product_attention) for x in (F, need("torch").nn.functional))
     compare_with_torch(ours, theirs, [normal(batch, 40, 200)], froog.bfloat16, mode, 2e-2)
+
+
+def test_a_transformer_layers_bias_and_packed_gradient():
+    def using(library, split):
+        def layer(x, weight, bias):
+            parts = split(library.linear(x, weight, bias * 4))
+            heads = [part.reshape((2, 256, 2, 64)).swapaxes(1, 2) for part in parts]
+            return library.scaled_dot_product_attention(*heads, is_causal=True)
+
+        return layer
+
+    ours = using(F, lambda x: froog.split(x, 3, axis=-1))
+    theirs = using(need("torch").nn.functional, lambda x: x.chunk(3, -1))
+    arrays = [normal(2, 256, 128), normal(384, 128) / 16, normal(384) / 8]
+    compare_with_torch(ours, theirs, arrays, froog.bfloat16, froog.jit, 2e-2)
 
 
 # Replay

@@ -16,7 +16,7 @@ from froog.dispatch import Buffer, Shape
 from froog.dtypes import DType
 
 if TYPE_CHECKING:
-    from froog.compiler.graph import Node
+    from froog.compiler.graph import Graph, Node
     from froog.compiler.plan import Plan
     from froog.compiler.simplify import Builder
 
@@ -127,6 +127,10 @@ class Backend(ABC):
     def rewrite(self, call: Node, build: Builder) -> Node | None:
         """Other nodes to stand for `call`, or None to keep it. Nodes made with `build` come back here."""
         return None
+
+    def combine(self, graph: Graph) -> Graph:
+        """The simplified graph, with work moved into the calls that can do it on the way."""
+        return graph
 
     def layout(self, call: Node, operands: Sequence[Strided]) -> Layout:
         """By default, all row-major."""

@@ -11,7 +11,7 @@ from froog.compiler.simplify import simplify, transpose_products
 
 def compile_graph(graph: Graph, backend: Backend) -> Plan:
     graph = transpose_products(graph.pruned())
-    graph = simplify(graph, backend)
+    graph = backend.combine(simplify(graph, backend))
     graph = layout(graph, backend)
     plan = plan_memory(fuse(graph, backend), graph.updates, backend.smallest_cell)
     plan.eager = graph.eager

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 INSTALL = "install froog with its `cuda` extra, as in `pip install '.[cuda]'`"
 
 
-def open_device(kind: str, index: int) -> Backend:
+def _check_installed() -> None:
     try:
         ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
     except OSError:
@@ -25,9 +25,22 @@ def open_device(kind: str, index: int) -> Backend:
     for module in ("cuda", "cuda.bindings", "cuda.pathfinder"):
         if importlib.util.find_spec(module) is None:
             raise DeviceError(f"cuda: NVIDIA's Python bindings are missing; {INSTALL}")
+
+
+def open_device(kind: str, index: int) -> Backend:
+    _check_installed()
     from froog.backends.cuda.backend import CudaBackend
 
     return CudaBackend(index)
+
+
+def device_count() -> int:
+    """How many GPUs there are, without opening one."""
+    _check_installed()
+    from froog.backends.cuda.driver import check, cu
+
+    check(cu.cuInit(0))
+    return check(cu.cuDeviceGetCount())
 
 
 def load_library(name: str) -> ctypes.CDLL:

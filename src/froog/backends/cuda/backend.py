@@ -13,12 +13,12 @@ import numpy as np
 
 from froog.backends import DeviceError, is_device_buffer
 from froog.backends.base import Backend, DeviceBuffer, Layout, Program, Strided
-from froog.backends.cuda import dialect, dlpack, load_library, nvrtc, routing
+from froog.backends.cuda import dialect, dlpack, fusions, load_library, nvrtc, routing
 from froog.backends.cuda.blas import Blas
 from froog.backends.cuda.dnn import Dnn
 from froog.backends.cuda.driver import Gpu, check, cu
 from froog.backends.cuda.memory import Allocation, Memory, span
-from froog.backends.cuda.operations import Generated, HostCall, LibraryCall, Operation, copying
+from froog.backends.cuda.operations import Generated, HostCall, LibraryCall, Operation, copying, is_generated
 from froog.backends.cuda.program import CudaProgram, Replay
 from froog.backends.gpu import SCRATCH, step_launches
 from froog.compiler import strides as S
@@ -27,7 +27,7 @@ from froog.dispatch import Buffer, Shape
 from froog.dtypes import DType
 
 if TYPE_CHECKING:
-    from froog.compiler.graph import Node
+    from froog.compiler.graph import Graph, Node
     from froog.compiler.simplify import Builder
 
 _TF32 = ("none", "conv", "all")
@@ -44,7 +44,7 @@ class CudaBackend(Backend):
         self.name = f"cuda:{index}" if index else "cuda"
         self.description = f"{gpu.name}, {gpu.total_bytes / 2**30:.0f} GiB"
         self.memory, self.kernels = Memory(gpu), nvrtc.Kernels(gpu)
-        self.target = dialect.target(gpu.processors)
+        self.target, self.eager_target = (dialect.target(gpu.processors, x) for x in (True, False))
 
     @functools.cached_property
     def blas(self) -> Blas:
@@ -99,23 +99,28 @@ class CudaBackend(Backend):
     def rewrite(self, call: Node, build: Builder) -> Node | None:
         return routing.rewrite(call, build)
 
+    def combine(self, graph: Graph) -> Graph:
+        return fusions.combine(graph)
+
     def layout(self, call: Node, operands: Sequence[Strided]) -> Layout:
         return routing.layout(call, operands) or super().layout(call, operands)
 
     def build(self, plan: Plan) -> Program:
         return CudaProgram(self, plan) if plan.eager else Replay(self, plan)
 
-    def operations(self, step: Step, generic: bool) -> list[Operation]:
-        """What performs one step of a plan. With `generic`, its kernels serve other sizes too."""
-        if isinstance(step, Kernel) or step.op == "argsort" or step.params["layout"].epilogue:
-            return [Generated(self.gpu, launch) for launch in step_launches(step, self.target, generic)]
+    def operations(self, step: Step, eager: bool) -> list[Operation]:
+        """What performs one step. Eagerly, kernels serve other sizes too, and nothing is tuned."""
+        if is_generated(step):
+            launches = step_launches(step, self.eager_target if eager else self.target, generic=eager)
+            return [Generated(self.gpu, launch) for launch in launches]
+        assert isinstance(step, Call)
         if step.op == "host":
             return [HostCall(self.memory, step)]
         if step.op == "matmul":
-            return [LibraryCall(step, self.blas.routine(step, self.tf32 == "all"))]
-        copies, call = _aligned(step)
-        operations = [operation for copy in copies for operation in self.operations(copy, generic)]
-        return [*operations, LibraryCall(call, self.dnn.routine(call, self.tf32 != "none"))]
+            return [LibraryCall(step, self.blas.routine(step, self.tf32 == "all", not eager))]
+        copies, call = _aligned(fusions.unpacked(step))
+        operations = [operation for copy in copies for operation in self.operations(copy, eager)]
+        return [*operations, LibraryCall(call, self.dnn.routine(call, self.tf32 != "none", not eager))]
 
     # Kernels of the user's
 

@@ -11,6 +11,7 @@ from froog.backends import DeviceError
 from froog.backends.cuda import load_library
 from froog.backends.cuda.dialect import ALIGNMENT
 from froog.backends.cuda.driver import Gpu
+from froog.backends.cuda.tuning import MOST_TRIED, choose
 from froog.compiler.plan import Call, View
 from froog.dispatch import Shape
 from froog.dtypes import DType
@@ -18,7 +19,8 @@ from froog.dtypes import DType
 # From cublasLt.h and library_types.h.
 TYPES = {"float32": 0, "float64": 1, "float16": 2, "bfloat16": 14}
 _COMPUTE_32, _COMPUTE_64, _COMPUTE_TF32 = 68, 70, 77
-_TRANSPOSE_A, _TRANSPOSE_B = 3, 4
+_TRANSPOSE_A, _TRANSPOSE_B, _EPILOGUE, _BIAS_POINTER = 3, 4, 7, 8
+_ADD_BIAS = 4
 _BATCH_COUNT, _BATCH_STRIDE = 5, 6
 _MOST_WORKSPACE, _ALIGNMENT_OF_A = 1, 5  # those of B, C and D follow
 _WORKSPACE = 32 << 20
@@ -75,13 +77,15 @@ class Blas:
         setter = getattr(self.library, f"cublasLt{kind}SetAttribute")
         self.check(setter(target, attribute, byref(value), c_size_t(ctypes.sizeof(value))))
 
-    def routine(self, call: Call, tf32: bool) -> Product:
-        a, b = call.inputs
+    def routine(self, call: Call, tf32: bool, tuned: bool) -> Product:
+        a, b, *bias = call.inputs
         # By columns, the product is b times a.
-        key = (tuple(map(_described, (b, a, call.outputs[0]))), a.storage.dtype, tf32)
-        if key not in self._products:
-            self._products[key] = Product(self, *key)
-        return self._products[key]
+        problem = (tuple(map(_described, (b, a, call.outputs[0]))), a.storage.dtype, bool(bias), tf32)
+        if (problem, tuned) not in self._products:
+            product = Product(self, *problem)
+            choose(self.gpu, product, call, f"cuBLASLt {self.library.cublasLtGetVersion()} {problem}", tuned)
+            self._products[problem, tuned] = product
+        return self._products[problem, tuned]
 
 
 def _described(view: View) -> tuple[Matrix, int]:
@@ -92,10 +96,10 @@ def _described(view: View) -> tuple[Matrix, int]:
 
 
 class Product:
-    """One shape of product, with the algorithm that cuBLASLt chose for it."""
+    """One shape of product, with the algorithms that cuBLASLt offers for it."""
 
     def __init__(
-        self, blas: Blas, operands: tuple[tuple[Matrix, int], ...], dtype: DType, tf32: bool
+        self, blas: Blas, operands: tuple[tuple[Matrix, int], ...], dtype: DType, has_bias: bool, tf32: bool
     ) -> None:
         self.blas, library = blas, blas.library
         double = dtype.itemsize == 8
@@ -103,6 +107,9 @@ class Product:
         self.description = blas.create("MatmulDesc", compute, TYPES["float64" if double else "float32"])
         for attribute, (matrix, _) in zip((_TRANSPOSE_A, _TRANSPOSE_B), operands):
             blas.set("MatmulDesc", self.description, attribute, c_int32(matrix.transposed))
+        if has_bias:
+            blas.set("MatmulDesc", self.description, _EPILOGUE, c_int32(_ADD_BIAS))
+            blas.set("MatmulDesc", self.description, _BIAS_POINTER, c_void_p(256))  # shows its alignment
         self.layouts = [self._layout(matrix, dtype) for matrix, _ in operands]
         self.one, self.zero = ((ctypes.c_double if double else ctypes.c_float)(value) for value in (1, 0))
 
@@ -110,17 +117,20 @@ class Product:
         blas.set("MatmulPreference", wishes, _MOST_WORKSPACE, c_uint64(_WORKSPACE))
         for attribute, (_, alignment) in enumerate((*operands, operands[2]), _ALIGNMENT_OF_A):
             blas.set("MatmulPreference", wishes, attribute, c_int32(alignment))
-        self.choice, found = _Choice(), c_int32()
+        choices, found = (_Choice * MOST_TRIED)(), c_int32()
         problem = (blas.handle, self.description, *self.layouts, self.layouts[2])
-        status = library.cublasLtMatmulAlgoGetHeuristic(*problem, wishes, 1, byref(self.choice), byref(found))
+        status = library.cublasLtMatmulAlgoGetHeuristic(*problem, wishes, MOST_TRIED, choices, byref(found))
         library.cublasLtMatmulPreferenceDestroy(wishes)
         blas.check(status)
-        if not found.value:
-            raise DeviceError(
-                f"matmul: cuBLASLt has no {dtype} kernel for {operands[1][0]} by {operands[0][0]}"
-            )
+        self.choices, self.stream = choices[: found.value], int(blas.gpu.stream)
+
+    def candidates(self) -> range:
+        return range(len(self.choices))
+
+    def take(self, candidate: int) -> bool:
+        self.choice = self.choices[candidate]
         self.workspace_bytes = self.choice.workspace
-        self.stream = int(blas.gpu.stream)
+        return True
 
     def _layout(self, matrix: Matrix, dtype: DType) -> c_void_p:
         sizes = c_uint64(matrix.rows), c_uint64(matrix.columns), c_int64(matrix.lead)
@@ -131,7 +141,9 @@ class Product:
         return layout
 
     def start(self, addresses: list[int]) -> None:
-        (a, b, out, workspace), (of_b, of_a, of_out) = addresses, self.layouts
+        (a, b, *bias, out, workspace), (of_b, of_a, of_out) = addresses, self.layouts
+        if bias:
+            self.blas.set("MatmulDesc", self.description, _BIAS_POINTER, c_void_p(*bias))
         status = self.blas.library.cublasLtMatmul(
             self.blas.handle, self.description,
             byref(self.one), b, of_b, a, of_a,

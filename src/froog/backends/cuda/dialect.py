@@ -12,6 +12,7 @@ _ATOMIC = {"float32": "float", "float64": "double", "int32": "int", "int64": "un
 
 class CudaDialect(GpuDialect):
     barrier = "__syncthreads();"
+    has_quick_functions = True
 
     def rounded(self, text: str, dtype: DType) -> str:
         return f"round_bfloat16({text})" if dtype.name == "bfloat16" else super().rounded(text, dtype)
@@ -42,9 +43,15 @@ class CudaDialect(GpuDialect):
         return cell and f"atomicAdd(({cell}*){buffer} + ({at}), ({cell}){value});"
 
 
-def target(processors: int) -> Target:
+def target(processors: int, in_graph: bool) -> Target:
     return Target(
-        CudaDialect(), processors, most_threads=1024, shared_bytes=49152, subgroup=32, vector_bytes=ALIGNMENT
+        CudaDialect(),
+        processors,
+        most_threads=512,
+        shared_bytes=49152,
+        subgroup=32,
+        vector_bytes=ALIGNMENT,
+        launch_cycles=1536 if in_graph else 12288,
     )
 
 

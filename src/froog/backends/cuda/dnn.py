@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from froog.backends import DeviceError
 from froog.backends.cuda import INSTALL, load_library
 from froog.backends.cuda.driver import Gpu
+from froog.backends.cuda.tuning import choose
 from froog.compiler.plan import Call, View
 
 TYPES = {"float32": "FLOAT", "float16": "HALF", "bfloat16": "BFLOAT16"}
@@ -28,24 +30,28 @@ class Dnn:
         self.gpu, self.cudnn = gpu, cudnn
         self.handle = cudnn.create_handle()
         cudnn.set_stream(self.handle, int(gpu.stream))
-        self._routines: dict[Any, Routine] = {}
+        self._routines: dict[Any, Layer] = {}
 
-    def routine(self, call: Call, tf32: bool) -> Routine:
+    def routine(self, call: Call, tf32: bool, tuned: bool) -> Layer:
         """Planning takes up to a second, so layers of one shape share the result."""
         options = tuple(item for item in sorted(call.params.items()) if item[0] != "layout")
         tensors = tuple((view.shape, view.strides, view.storage.dtype) for view in call.inputs + call.outputs)
-        key = (call.op, options, tensors, tf32)
+        key = (call.op, options, tensors, tf32, tuned and call.op in _CONVOLUTIONS)
         if key not in self._routines:
             try:
-                self._routines[key] = Routine(self, call, tf32)
+                routine = Layer(self, call, tf32)
+                choose(self.gpu, routine, call, f"cuDNN {self.cudnn.backend_version()} {key}", key[-1])
+                self._routines[key] = routine
+            except DeviceError:
+                raise
             except (self.cudnn.cudnnGraphNotSupportedError, RuntimeError) as error:
                 shapes = " and ".join(str(view.shape) for view in call.inputs)
                 raise DeviceError(f"{call.op}: cuDNN has no kernel for {shapes}: {error}") from error
         return self._routines[key]
 
 
-class Routine:
-    """One shape of convolution or attention, with the plan that cuDNN chose for it."""
+class Layer:
+    """One shape of convolution or attention, with the plans that cuDNN offers for it."""
 
     def __init__(self, dnn: Dnn, call: Call, tf32: bool) -> None:
         self.dnn, cudnn, dtype = dnn, dnn.cudnn, call.inputs[0].storage.dtype
@@ -69,11 +75,22 @@ class Routine:
         notes = cudnn.numerical_note
         if dtype.itemsize == 4:
             graph.deselect_numeric_notes([notes.DOWN_CONVERT_INPUTS] + [notes.TENSOR_CORE] * (not tf32))
-        graph.deselect_workspace_greater_than(_MOST_WORKSPACE << 8 * (call.op not in _CONVOLUTIONS))
-        graph.check_support()
-        graph.build_plans()
-        self.workspace_bytes = graph.get_workspace_size()
-        self.tensors = [*inputs, *outputs]
+        self._uids = [tensor.get_uid() for tensor in (*inputs, *outputs)]
+        self._built: set[int] = set()
+        self._limit = _MOST_WORKSPACE if call.op in _CONVOLUTIONS else math.inf
+
+    def candidates(self) -> range:
+        return range(self.graph.get_execution_plan_count())
+
+    def take(self, candidate: int) -> bool:
+        if candidate not in self._built:
+            try:
+                self.graph.build_plan_at_index(candidate)
+            except (self.dnn.cudnn.cudnnGraphNotSupportedError, RuntimeError, ValueError):
+                return False
+            self._built.add(candidate)
+        self._plan, self.workspace_bytes = candidate, self.graph.get_workspace_size_plan_at_index(candidate)
+        return self.workspace_bytes <= self._limit
 
     def _type(self, view: View) -> Any:
         return getattr(self.dnn.cudnn.data_type, TYPES[view.storage.dtype.name])
@@ -91,7 +108,8 @@ class Routine:
         return list(self.graph.sdpa_backward(q, k, v, mixed, g, log_total, **options))
 
     def start(self, addresses: list[int]) -> None:
-        self.graph.execute(dict(zip(self.tensors, addresses)), addresses[-1], self.dnn.handle)
+        pointers = dict(zip(self._uids, addresses))
+        self.graph.execute_plan_at_index(pointers, addresses[-1], self._plan, self.dnn.handle)
 
 
 def _strides(view: View, call: Call) -> list[int]:

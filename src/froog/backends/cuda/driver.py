@@ -60,6 +60,10 @@ class Gpu:
         attribute = getattr(cu.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
         return check(cu.cuDeviceGetAttribute(attribute, self._device))
 
+    def identity(self) -> bytes:
+        """The same in every process that uses this GPU, under whichever index."""
+        return bytes(check(cu.cuDeviceGetUuid(self._device)).bytes)
+
     def __enter__(self) -> None:
         cu.cuCtxSetCurrent(self._context)
         self._lock.acquire()

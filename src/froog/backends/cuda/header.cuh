@@ -27,6 +27,15 @@ INLINE uint16_t to_float16(float x) {
   asm("cvt.rn.f16.f32 %0, %1;" : "=h"(half) : "f"(x));
   return half;
 }
+// A quarter of the instructions, for a relative error of about 1e-7 * (2 + |x|).
+INLINE float quick_exp(float x) {
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(x * 1.442695041f));
+  return x;
+}
+INLINE float quick_sigmoid(float x) {
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(quick_exp(-x) + 1.0f));
+  return x;
+}
 #endif
 
 // A bfloat16 is the upper half of a float.

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import hashlib
 import os
+import threading
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -64,21 +65,29 @@ class Kernels:
 
     def __init__(self, gpu: Gpu) -> None:
         self.gpu = gpu
+        self._compiled: dict[str, bytes] = {}  # the machine code of each one's unit, until that is loaded
         self._loaded: dict[str, Any] = {}
+        self._compiling = threading.RLock()
+
+    def compile(self, kernels: Sequence[str]) -> None:
+        with self._compiling:
+            new = [x for x in dict.fromkeys(kernels) if x not in self._loaded and x not in self._compiled]
+            count = min(-(-len(new) // _PER_UNIT), 32)
+            batches = [new[start::count] for start in range(count)]
+            build = functools.partial(compile_source, architecture=self.gpu.architecture)
+            with ThreadPoolExecutor(os.cpu_count()) as pool:
+                for batch, code in zip(batches, (pool.map if count > 1 else map)(build, map(unit, batches))):
+                    self._compiled.update(dict.fromkeys(batch, code))
 
     def load(self, kernels: Sequence[str]) -> list[Any]:
-        new = [kernel for kernel in dict.fromkeys(kernels) if kernel not in self._loaded]
-        count = min(-(-len(new) // _PER_UNIT), 32)
-        batches = [new[start::count] for start in range(count)]
-        build = functools.partial(compile_source, architecture=self.gpu.architecture)
-        if count > 1:
-            with ThreadPoolExecutor(min(count, os.cpu_count() or 1)) as pool:
-                codes = list(pool.map(build, map(unit, batches)))
-        else:
-            codes = [build(unit(batch)) for batch in batches]
+        self.compile(kernels)
+        modules = {}
         with self.gpu:
-            for batch, code in zip(batches, codes):
-                module = check(cu.cuModuleLoadData(code))
-                for kernel in batch:
-                    self._loaded[kernel] = check(cu.cuModuleGetFunction(module, name_of(kernel).encode()))
+            for kernel in kernels:
+                if kernel not in self._loaded:
+                    if (code := self._compiled[kernel]) not in modules:
+                        modules[code] = check(cu.cuModuleLoadData(code))
+                    name = name_of(kernel).encode()
+                    self._loaded[kernel] = check(cu.cuModuleGetFunction(modules[code], name))
+                    del self._compiled[kernel]
         return [self._loaded[kernel] for kernel in kernels]

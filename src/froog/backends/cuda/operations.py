@@ -15,10 +15,11 @@ from froog.backends.gpu import SCRATCH, Launch
 from froog.compiler import index as ix
 from froog.compiler import strides as S
 from froog.compiler.formulas import Formulas
-from froog.compiler.plan import Call, Kernel, Storage, Store, View
+from froog.compiler.plan import Call, Kernel, Step, Storage, Store, View
 
 if TYPE_CHECKING:
     from froog.backends.cuda.memory import Memory
+    from froog.backends.cuda.tuning import Routine
 
 
 class Operation(ABC):
@@ -52,7 +53,7 @@ class Generated(Operation):
 class LibraryCall(Operation):
     """A call of cuBLASLt or cuDNN. The operands are its inputs, its outputs and its workspace."""
 
-    def __init__(self, call: Call, routine: Any) -> None:
+    def __init__(self, call: Call, routine: Routine) -> None:
         copies = [view.storage for view in call.inputs if view.storage.slot == SCRATCH]
         used = max((copy.offset + copy.nbytes for copy in copies), default=0)
         workspace = Storage(routine.workspace_bytes, dtypes.uint8, SCRATCH, used + -used % 256)
@@ -77,6 +78,9 @@ class HostCall(Operation):
 
     def start(self, addresses: list[int]) -> None:
         call = self._call
+        enqueue = getattr(call.params["function"], "enqueue", None)  # a collective may stay on the GPU
+        if enqueue and enqueue(self._memory.gpu, *addresses):
+            return
         arrays = [
             self._memory.read(address, view.storage.dtype, view.shape, view.strides)
             for address, view in zip(addresses, call.inputs)
@@ -85,6 +89,10 @@ class HostCall(Operation):
             addresses[len(arrays) :], call.outputs, call.params["function"](*arrays)
         ):
             self._memory.write(address, np.asarray(value, view.storage.dtype).reshape(view.shape))
+
+
+def is_generated(step: Step) -> bool:
+    return isinstance(step, Kernel) or step.op == "argsort" or step.params["layout"].epilogue
 
 
 def copying(source: View, target: Storage, order: S.Order | None = None) -> Kernel:

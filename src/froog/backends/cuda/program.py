@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -14,7 +15,7 @@ from froog.backends.base import Program
 from froog.backends.cuda.dialect import ALIGNMENT
 from froog.backends.cuda.graphs import Access, Graph, dependencies
 from froog.backends.cuda.nvrtc import unit
-from froog.backends.cuda.operations import Generated, HostCall, Operation
+from froog.backends.cuda.operations import Generated, HostCall, Operation, is_generated
 from froog.backends.cuda.staging import Staging
 from froog.backends.gpu import SCRATCH
 from froog.compiler.plan import Plan, Step, Storage
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 
 _ARENA = -1  # its address follows those of the slots
 _SPARE_SCRATCH = 8 << 20  # bytes; steps take turns in this much, so that they can run side by side
+_LARGE = 16 << 20  # bytes that one operation moves
 _MOST_GRAPHS = 8
 _position = attrgetter("allocation.address", "offset")
 
@@ -45,6 +47,8 @@ class Placed(NamedTuple):
             start = offset - cells * storage.dtype.itemsize if slot == _ARENA else (slot + 1) << 48
             end = start + (storage.nbytes if slot == _ARENA else 1)
             found.append(Access(start, end, storage in self.operation.written))
+        if sum(storage.nbytes for storage, _ in self.operation.operands) > _LARGE:
+            found.append(Access(-1, 0, writes=True))  # each fills the GPU, so they only hinder each other
         return found
 
 
@@ -54,8 +58,9 @@ class CudaProgram(Program):
     def __init__(self, backend: CudaBackend, plan: Plan) -> None:
         self.backend, self.gpu = backend, backend.gpu
         self.arena_bytes = self._next_scratch = self._scratch_start = plan.arena_bytes
-        self.setup = [placed for step in plan.setup for placed in self._place(step, plan.eager)]
-        self.steps = [self._place(step, plan.eager) for step in plan.steps]
+        made = _operations(backend, plan)
+        self.setup = [placed for step in plan.setup for placed in self._place(made[step])]
+        self.steps = [self._place(made[step]) for step in plan.steps]
         self.operations = [placed for step in self.steps for placed in step]
         every = [placed.operation for placed in self.setup + self.operations]
         self._generated = [operation for operation in every if isinstance(operation, Generated)]
@@ -70,9 +75,7 @@ class CudaProgram(Program):
         self.written = set(_slots([storage for operation in every for storage in operation.written]))
         self.aligned = _slots([storage for each in every if each.aligned for storage, _ in each.operands])
 
-    def _place(self, step: Step, generic: bool) -> list[Placed]:
-        with self.gpu:
-            operations = self.backend.operations(step, generic)
+    def _place(self, operations: list[Operation]) -> list[Placed]:
         storages = [storage for operation in operations for storage, _ in operation.operands]
         needed = max((x.offset + x.nbytes for x in storages if x.slot == SCRATCH), default=0)
         if self._next_scratch + needed > max(self.arena_bytes, self._scratch_start + _SPARE_SCRATCH):
@@ -219,6 +222,19 @@ class Replay(CudaProgram):
             run = list(group)
             found.append((run, None if on_host else dependencies([placed.accesses() for placed in run])))
         return found
+
+
+def _operations(backend: CudaBackend, plan: Plan) -> dict[Step, list[Operation]]:
+    """NVIDIA's libraries take seconds to load and plan, so the generated kernels compile meanwhile."""
+    steps = plan.setup + plan.steps
+    made = {step: backend.operations(step, plan.eager) for step in steps if is_generated(step)}
+    if len(made) < len(steps):
+        sources = [x.source for operations in made.values() for x in operations if isinstance(x, Generated)]
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(backend.kernels.compile, sources)
+            with backend.gpu:
+                made |= {step: backend.operations(step, plan.eager) for step in steps if step not in made}
+    return made
 
 
 def _start_all(operations: Sequence[Placed], bases: list[int]) -> None:

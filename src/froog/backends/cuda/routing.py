@@ -17,7 +17,7 @@ from froog.dispatch import Buffer, Shape
 
 # Up to these many multiplications a launch costs as much as the work, and a template saves launches by
 # taking the bias and the activation along.
-SMALL_PRODUCT = 1 << 21
+SMALL_PRODUCT = 1 << 24
 SMALL_CONVOLUTION = 1 << 25
 SHORT_FILTER = 32  # cells; such a float32 convolution is bound by memory at any size
 
@@ -66,12 +66,16 @@ def layout(call: Node, operands: Sequence[Strided]) -> Layout | None:
         return Layout([CHANNELS_LAST] * 2, [CHANNELS_LAST])
     row_major = tuple(range(len(call.inputs[0].shape)))
     if call.op == "matmul":
-        usable = [view is None or blas.as_matrix(x.shape, view[0]) for x, view in zip(call.inputs, operands)]
-        return Layout([None if as_it_is else row_major for as_it_is in usable], [None])
+        usable = [
+            view is None or blas.as_matrix(x.shape, view[0]) for x, view in zip(call.inputs[:2], operands)
+        ]
+        bias = [(0,)] * (len(operands) - 2)
+        return Layout([*(None if as_it_is else row_major for as_it_is in usable), *bias], [None])
     orders = [None if view and _suits_attention(view[0]) else _HEADS_INSIDE for view in operands[:3]]
     if call.op == "attention":
         return Layout(orders, [_HEADS_INSIDE, None])
-    return Layout([*orders, _HEADS_INSIDE, row_major, _HEADS_INSIDE], [_HEADS_INSIDE] * 3)
+    results = [None] if call.results is None else [_HEADS_INSIDE] * 3  # see `fusions`
+    return Layout([*orders, _HEADS_INSIDE, row_major, _HEADS_INSIDE], results)
 
 
 def _suits_attention(strides: Shape) -> bool:
@@ -83,7 +87,9 @@ def rewrite(call: Node, build: Builder) -> Node | None:
         return gpu.rewrite(call, build)
     if call.op == "matmul":
         return _padded_product(call, build)
-    return _evenly_padded(call, build) if call.op in _CONVOLUTIONS else None
+    if call.op not in _CONVOLUTIONS:
+        return None
+    return _folded(call, build) or _evenly_padded(call, build)
 
 
 def _grown(build: Builder, x: Node, shape: Shape, starts: Shape | None = None) -> Node:
@@ -123,3 +129,32 @@ def _evenly_padded(call: Node, build: Builder) -> Node | None:
     if call.op == "conv_input":
         return _cut(build, build.op(call.op, a, b, **{**params, "shape": whole}), image, starts)
     return build.op(call.op, _grown(build, a, whole, starts), b, **params)
+
+
+def _folded(call: Node, build: Builder) -> Node | None:
+    """Three colours cannot feed tensor cores. So at stride 2, each square of 2 x 2 pixels becomes one pixel
+    of 16 channels, in the image and in the filters alike, and the stride becomes 1."""
+    (a, b), params, (image, weights, result) = call.inputs, call.params, _roles(call)
+    plain = (params["stride"], params["dilation"], params["groups"]) == ((2, 2), (1, 1), 1)
+    if call.op == "conv_input" or not plain or image[1] > 4:
+        return None
+    taps = [-(-size // 2) for size in weights[2:]]
+    starts = (0, 0, *(before for before, _ in params["padding"]))
+    a = _squares(build, a, [size + reach - 1 for size, reach in zip(result[2:], taps)], starts)
+    params = {**params, "stride": (1, 1), "padding": ((0, 0), (0, 0))}
+    if call.op == "conv":
+        return build.op("conv", a, _squares(build, b, taps, (0, 0, 0, 0)), **params)
+    filters = build.op("conv_weight", a, b, **{**params, "shape": (weights[0], 16, *taps)})
+    filters = build.op("reshape", filters, shape=(weights[0], 2, 2, 4, *taps))
+    filters = build.op("permute", filters, axes=(0, 3, 4, 1, 5, 2))
+    filters = build.op("reshape", filters, shape=(weights[0], 4, 2 * taps[0], 2 * taps[1]))
+    return _cut(build, filters, weights)
+
+
+def _squares(build: Builder, x: Node, counts: list[int], starts: Shape) -> Node:
+    """(N, C, H, W), moved to `starts` among zeros, as (N, 16, *counts)."""
+    shape = (x.shape[0], 4, 2 * counts[0], 2 * counts[1])
+    x = _cut(build, x, tuple(min(size, room - start) for size, room, start in zip(x.shape, shape, starts)))
+    x = build.op("reshape", _grown(build, x, shape, starts), shape=(shape[0], 4, counts[0], 2, counts[1], 2))
+    x = build.op("permute", x, axes=(0, 3, 5, 1, 2, 4))
+    return build.op("reshape", x, shape=(shape[0], 16, *counts))

@@ -16,7 +16,7 @@ from froog.dispatch import Buffer
 if TYPE_CHECKING:
     from froog.backends.cuda.backend import CudaBackend
 
-_WORDS = 3 * 16  # in the argument of courier.cu
+_WORDS, _PARCEL = 3 * 16, 256  # in the argument of courier.cu: 8-byte words, and then bytes
 _THREADS = 256
 
 
@@ -35,13 +35,15 @@ class Staging:
     """Copies buffers in before a run and out after it. All the small ones go in one launch each way."""
 
     def __init__(self, backend: CudaBackend) -> None:
-        self.memory, self.stream = backend.memory, backend.gpu.stream
-        self.most_groups = 4 * backend.gpu.processors
+        self.memory, self._most_groups = backend.memory, 4 * backend.gpu.processors
         self.addresses: dict[int, int] = {}  # by slot
         self.incoming: list[Place] = []
         self.outgoing: list[Place] = []
         (self._courier,) = backend.kernels.load([nvrtc.source_file("courier.cu")])
-        self._arguments = Arguments([0] * _WORDS)
+        self._arguments = Arguments([0] * (_WORDS + _PARCEL // 8))
+        self._parcel = memoryview(self._arguments.values).cast("B")[8 * _WORDS :]
+        self._shape = (1, _THREADS, 1, 1, 0, backend.gpu.stream, self._arguments.address, 0)
+        self._groups = 1
 
     def add(self, slot: int, view: View, is_input: bool, is_written: bool) -> None:
         itemsize = view.storage.dtype.itemsize
@@ -50,17 +52,21 @@ class Staging:
         allocation = self.memory.allocate(before + high)
         self.addresses[slot] = allocation.address + before
         place = Place(slot, self.addresses[slot], low, high - low, itemsize, allocation)
+        self._groups = min(max(self._groups, place.nbytes // (16 * _THREADS) + 1), self._most_groups)
         self.incoming += [place] * is_input
         self.outgoing += [place] * is_written
 
     def bring(self, buffers: Sequence[Buffer]) -> None:
         words: list[int] = []
+        packed = 0
         for slot, address, low, nbytes, itemsize, _ in self.incoming:
             buffer = buffers[slot]
             if type(buffer) is not np.ndarray:
                 words += address + low, buffer.allocation.address + buffer.offset * itemsize + low, nbytes
-            elif nbytes <= 8:  # learning rates, step counts and random keys
-                words += address, int.from_bytes(buffer.tobytes(), "little"), -nbytes
+            elif packed + nbytes <= _PARCEL:  # learning rates, step counts and random keys
+                self._parcel[packed : packed + nbytes] = buffer.tobytes()
+                words += address, packed, -nbytes
+                packed += nbytes
             else:
                 self.memory.write(address, buffer)
         self._send(words)
@@ -73,12 +79,7 @@ class Staging:
         self._send(words)
 
     def _send(self, words: list[int]) -> None:
-        arguments = self._arguments
-        for start in range(0, len(words), _WORDS):
-            part = words[start : start + _WORDS]
-            arguments.values[: len(part)] = part
-            groups = min(max(*part[2::3], 0) // (16 * _THREADS) + 1, self.most_groups)
-            grid = groups, len(part) // 3, 1
-            check(
-                cu.cuLaunchKernel(self._courier, *grid, _THREADS, 1, 1, 0, self.stream, arguments.address, 0)
-            )
+        while words:
+            part, words = words[:_WORDS], words[_WORDS:]
+            self._arguments.values[: len(part)] = part
+            check(cu.cuLaunchKernel(self._courier, self._groups, len(part) // 3, *self._shape))

@@ -17,7 +17,7 @@ class GpuDialect(Dialect):
 
     index_type = "int32_t"
     wide_index_type = "int64_t"  # replaces `index_type` in kernels that reach past 2**31 cells
-    has_sigmoid = False  # whether `sigmoid(x)` is a quicker 1 / (exp(-x) + 1), for float32
+    has_quick_functions = False  # `quick_sigmoid`, and `quick_exp` for softmax, both of float32
     unrolls = True  # whether the compiler can be asked to unroll a loop
     barrier = ""  # the statement that waits for the work group, and publishes its shared memory
 
@@ -85,6 +85,7 @@ class Target:
     register_bytes: int = 256  # that one thread may keep its part of a product in
     subgroup: int = 0  # lanes that can shuffle
     vector_bytes: int = 0  # in the widest load
+    launch_cycles: int = 6144  # that one more launch costs
     emulated: bool = False  # by a CPU, where unrolled kernels take seconds to compile
 
 

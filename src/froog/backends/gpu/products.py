@@ -20,8 +20,6 @@ from froog.backends.gpu.writer import GpuWriter, ceil_div, scratch
 from froog.compiler.plan import Call, Storage
 
 _PARTS = "xyzw"
-_SHORTEST_PART, _LAUNCH = 64, 6000
-_SHORTEST_SPLIT = 256  # a shorter K is not worth a second launch
 
 
 class Tile(NamedTuple):
@@ -70,16 +68,18 @@ def _choose(problem: Product, target: Target, itemsize: int) -> tuple[Tile, int]
     """The tile, and the number of parts to cut K into, that promise to be fastest."""
     batch, m, n, k = problem.sizes
 
+    shortest = target.launch_cycles // 96  # a part of K that is worth a second launch
+
     def estimate(tile: Tile) -> tuple[float, Tile, int]:
         tiles = batch * ceil_div(m, tile.rows) * ceil_div(n, tile.columns)
         room = target.units * 512 // tile.threads
-        parts = max(1, min(room // tiles, k // _SHORTEST_PART, 512)) if k >= _SHORTEST_SPLIT else 1
+        parts = max(1, min(room // tiles, k // shortest, 512)) if k >= 4 * shortest else 1
         # In cycles: a unit does about 100 multiply-adds in one, and waits about 600 for a slab.
         slabs = ceil_div(k, parts * tile.depth)
         work = (
             ceil_div(tiles * parts, target.units) * tile.rows * tile.columns * tile.depth / tile.speed / 100
         )
-        finish = _LAUNCH + parts * batch * m * n / target.units if parts > 1 else 0
+        finish = target.launch_cycles + parts * batch * m * n / target.units if parts > 1 else 0
         return slabs * max(work, 600) + work + finish, tile, parts
 
     fitting = [
