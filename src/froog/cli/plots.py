@@ -124,8 +124,7 @@ def _figure(path: str | None, fallback: str, size: tuple[float, float]) -> Itera
         "axes.spines.top": False,
         "axes.spines.right": False,
     }
-    with matplotlib.rc_context(style), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")
+    with matplotlib.rc_context(style), _one_notice_of_missing_glyphs():
         if path is None:
             from matplotlib import pyplot
 
@@ -143,6 +142,15 @@ def _figure(path: str | None, fallback: str, size: tuple[float, float]) -> Itera
         with replacing(Path(path or fallback)) as draft:
             figure.savefig(draft, format=Path(path or fallback).suffix[1:].lower(), dpi=110)
         notice(f"plot saved to {path}" if path else f"there is no display, so the plot is in {fallback}")
+
+
+@contextmanager
+def _one_notice_of_missing_glyphs() -> Iterator[None]:
+    with warnings.catch_warnings(record=True) as caught:
+        yield
+    lacking = f"no installed font has all the letters of the plot; try installing {_FALLBACK_FONTS[0]}"
+    for message in {lacking if "missing from" in str(each.message) else str(each.message) for each in caught}:
+        notice(message)
 
 
 def _short(text: str, length: int = 28) -> str:

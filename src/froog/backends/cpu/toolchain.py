@@ -98,7 +98,15 @@ def _compile(text: str, flags: tuple[str, ...], target: Path) -> None:
     file = target.with_suffix(".c")
     file.write_text(text, encoding="utf-8")
     line = [*command(), *flags, str(file), "-o", str(target), "-lm"]
-    done = subprocess.run(line, capture_output=True, text=True, errors="replace", stdin=subprocess.DEVNULL)
+    # In a session of its own, since a compiler that Ctrl-C had killed would be taken for a broken one.
+    done = subprocess.run(
+        line,
+        capture_output=True,
+        text=True,
+        errors="replace",
+        stdin=subprocess.DEVNULL,
+        start_new_session=True,
+    )
     if done.returncode or not target.exists():
         complaint = " ".join(done.stderr.strip().splitlines()[:6]) or f"exit status {done.returncode}"
         raise DeviceError(f"The C compiler {line[0]} failed ({complaint}). {_WAY_OUT}")
