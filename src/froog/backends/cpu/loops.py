@@ -7,7 +7,7 @@ from contextlib import ExitStack
 
 from froog import dtypes
 from froog.backends.cpu.native import Launch
-from froog.compiler.index import Atom, digit
+from froog.compiler.index import Atom, digit, position
 from froog.compiler.plan import Expr, Kernel
 from froog.compiler.render import Dialect, Writer, combined, identity
 from froog.dtypes import DType, is_float
@@ -26,6 +26,11 @@ class C(Dialect):
             return f"{name}_float32"
         return "__builtin_" + super().function(name, dtype)
 
+    def arithmetic(self, op: str, args: list[str], dtype: DType) -> str:
+        if op == "where":
+            return f"blend_{self.type(dtype)}({', '.join(args)})"
+        return super().arithmetic(op, args, dtype)
+
 
 class _Function(Writer):
     """A C function. Offsets are arguments, so that kernels which differ only there are compiled once."""
@@ -35,7 +40,7 @@ class _Function(Writer):
         self.kernel, self.expressions = kernel, kernel.expressions()
 
     def offset(self, number: int) -> str:
-        return self.argument(number) if number > 2 else self.size(number)
+        return self.argument(number) if number > 32 else self.size(number)
 
     def counted(self, name: str, first: object, last: object, vectorised: bool = False) -> ExitStack:
         if vectorised and not any(expr.op == "check_index" for expr in self.expressions):
@@ -133,7 +138,14 @@ def epilogue(kernel: Kernel, columns: int, dtype: DType) -> Launch:
         "void *const *buffers, const int64_t *sizes, const void *block, int64_t pitch,\n"
         "    int64_t row, int64_t rows, int64_t column, int64_t columns"
     )
-    return f.finish(parameters, [])
+    launch, everywhere = f.finish(parameters, []), position(kernel.size)
+    aligned = {x.value for x in f.expressions if x.op == "load" and x.index == everywhere}
+    streams: dict[object, int] = {}  # a weight and its update are one stream
+    for number, storage in enumerate(f.buffers):
+        if storage.dtype == dtype and (storage in aligned or storage in kernel.writes()):
+            streams.setdefault(storage if storage.slot is None else storage.slot, 1 << number)
+    launch.streams = sum(streams.values())
+    return launch
 
 
 class _Rows(_Function):

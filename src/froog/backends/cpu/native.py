@@ -30,6 +30,7 @@ class Launch:
     grain: int = 1  # fewer tasks than this are not worth another thread
     scratch: int = 0  # bytes for each thread
     shared: int = 0  # bytes for all of them together
+    streams: int = 0  # of an epilogue: see `Job` in task.h
     library: DType | None = None
     epilogue: Launch | None = None
 

@@ -197,6 +197,11 @@ def _run(params: dict[str, Any]) -> int:
     return w[3] if contiguous and w[1] <= 32 and w[1] * w[3] <= _DEPTH else 1
 
 
+def _run_cells(w: Shape) -> int:
+    """Scratch for the list of where each tap lies."""
+    return 6 * w[2] * w[3] + 32
+
+
 def _conv(call: Call, dtype: DType) -> Arguments:
     w, y, groups = (call.params[name] for name in ("w", "y", "groups"))
     filters, depth, run = w[0] // groups, math.prod(w[1:]), _run(call.params)
@@ -213,7 +218,7 @@ def _conv(call: Call, dtype: DType) -> Arguments:
         run,
         1,
     ]
-    return sizes, tasks, row_block * column_block + depth_block * (1 + 3 * _TILE_ROWS)
+    return sizes, tasks, row_block * column_block + depth_block * (1 + 3 * _TILE_ROWS) + _run_cells(w)
 
 
 def _conv_input(call: Call, dtype: DType) -> Arguments:
@@ -233,7 +238,7 @@ def _conv_input(call: Call, dtype: DType) -> Arguments:
     return (
         sizes,
         _blocks(x[0], images) * parts * groups,
-        _TILE_ROWS * column_block + images * band * x[3] * w[1],
+        4 * _TILE_ROWS * column_block + _run_cells(w) + images * band * x[3] * w[1],
     )
 
 
@@ -249,16 +254,21 @@ def _weight_blocks(params: dict[str, Any], dtype: DType) -> tuple[int, int, int]
 def _conv_weight(call: Call, dtype: DType) -> Arguments:
     w, parts = call.params["w"], call.params["parts"]
     channels, column_block, tasks = _weight_blocks(call.params, dtype)
-    rows, depth_block = channels * w[2] * w[3], 128
+    rows, depth_block = channels * w[2] * w[3], 160
     width = _panel_width(w[0] // call.params["groups"], dtype)
     sizes = [*_geometry(call.params), width, channels, column_block, depth_block, _run(call.params), parts]
-    return sizes, tasks * parts, depth_block * (column_block + rows + 32) + (rows + 1) * (column_block + 32)
+    return (
+        sizes,
+        tasks * parts,
+        depth_block * (column_block + rows + 48) + (rows + 1) * (column_block + 32) + _run_cells(w),
+    )
 
 
 def _depthwise(call: Call, dtype: DType) -> Arguments:
     x, w, y, parts = *(call.params[name] for name in ("x", "w", "y")), call.params.get("parts", 1)
     tasks = {"depthwise": y[0] * y[2], "depthwise_input": x[0] * x[2], "depthwise_weight": parts}[call.op]
-    return [*_geometry(call.params), 0, 0, 0, 0, 1, parts], tasks, 4 * x[1] + 32 + 6 * w[2] * w[3]
+    pixels = 2048 // x[1]
+    return [*_geometry(call.params), 0, pixels, 0, 0, 1, parts], tasks, (pixels + 4) * x[1] + _run_cells(w)
 
 
 _ARGUMENTS = {

@@ -75,6 +75,7 @@ class _Table:
                 len(launch.sizes),
                 len(after.sizes),
             ]
+            words.append(after.streams)
             for storage, offset in launch.buffers + after.buffers:
                 if storage is None:
                     words += [arena_slot, 0]
@@ -173,6 +174,9 @@ def _call_python(call: Call, buffers: Sequence[np.ndarray], arena: np.ndarray) -
         cells = (ctypes.c_char * (int(np.prod(view.shape)) * storage.dtype.itemsize)).from_address(start)
         return np.frombuffer(memoryview(cells), storage.dtype).reshape(view.shape)
 
+    if fill := getattr(call.params["function"], "fill", None):  # it keeps nothing, and writes in place
+        fill([array(view) for view in call.inputs], [array(view) for view in call.outputs])
+        return
     # The function gets copies, since it may keep them and the arena will be overwritten.
     arguments = [array(view).copy() for view in call.inputs]
     results = reference.host(*arguments, function=call.params["function"], results=call.params["results"])

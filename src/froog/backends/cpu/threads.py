@@ -6,6 +6,7 @@ import os
 from pathlib import Path
 
 MOST = 256
+ranks_on_cores = ranks_on_machine = 1  # of a distributed job, with this one
 
 
 @functools.cache
@@ -15,7 +16,14 @@ def count() -> int:
         if not asked.strip().isdigit() or int(asked) < 1:
             raise ValueError(f"FROOG_THREADS must be a whole number, at least 1, not {asked!r}")
         return min(int(asked), MOST)
-    return max(1, min(_cores(), _quota(), MOST))
+    return max(1, min(_cores() // ranks_on_cores, _quota() // ranks_on_machine, MOST))
+
+
+def share(on_cores: int, on_machine: int) -> None:
+    """From now on, leave the other ranks their part of our cores and of the container's quota."""
+    global ranks_on_cores, ranks_on_machine
+    ranks_on_cores, ranks_on_machine = on_cores, on_machine
+    count.cache_clear()
 
 
 def _words(path: str) -> list[str]:
@@ -36,4 +44,4 @@ def _cores() -> int:
 def _quota() -> int:
     old_style = _words("/sys/fs/cgroup/cpu/cpu.cfs_quota_us") + _words("/sys/fs/cgroup/cpu/cpu.cfs_period_us")
     limit = _words("/sys/fs/cgroup/cpu.max") or old_style
-    return math.ceil(int(limit[0]) / int(limit[1])) if len(limit) == 2 and limit[0].isdigit() else MOST
+    return math.ceil(int(limit[0]) / int(limit[1])) if len(limit) == 2 and limit[0].isdigit() else MOST * MOST

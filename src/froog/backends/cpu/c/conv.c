@@ -32,19 +32,62 @@ INLINE void copy_padded(const Conv *c, real *to, const real *line, int64_t x, in
   }
 }
 
+// Whether the filter, with its corner at (y, x), lies wholly inside an image of `lines` lines.
+INLINE bool is_interior(const Conv *c, int64_t y, int64_t x, int64_t lines) {
+  return y >= 0 && y + (c->filter_height - 1) * c->dilation_y < lines &&
+         x >= 0 && x + (c->filter_width - 1) * c->dilation_x < c->width;
+}
+
+// Where a run of taps starts, seen from the filter's corner: in pixels, and in cells.
+typedef struct {
+  int64_t y, x, offset;
+} Run;
+
+static void list_runs(const Conv *c, Run *runs, int64_t channels) {
+  for (int64_t r = 0; r < c->filter_height; r++)
+    for (int64_t s = 0; s < c->filter_width; s += c->run)
+      *runs++ = (Run){r * c->dilation_y, s * c->dilation_x, (r * c->dilation_y * c->width + s * c->dilation_x) * channels};
+}
+
+// One row of a strip: where each run starts for output pixel `p`. What hangs over an edge is put together
+// in `edge`.
+INLINE void point_at(const Conv *c, const real **starts, const real *x, Pixel p, const Run *runs, int64_t count,
+                     const real *zeros, real *edge) {
+  const int64_t y0 = p.y * c->stride_y - c->pad_top, x0 = p.x * c->stride_x - c->pad_left;
+  const real *corner = x + ((p.image * c->height + y0) * c->width + x0) * c->channels;
+  if (is_interior(c, y0, x0, c->height)) {
+    for (int64_t i = 0; i < count; i++) starts[i * TILE_ROWS] = corner + runs[i].offset;
+    return;
+  }
+  for (int64_t i = 0; i < count; i++) {
+    const int64_t at = x0 + runs[i].x;
+    const real *start = corner + runs[i].offset;
+    if (!inside(y0 + runs[i].y, c->height) || at + c->run <= 0 || at >= c->width) {
+      start = zeros;
+    } else if (at < 0 || at + c->run > c->width) {
+      copy_padded(c, edge + i * c->run * c->channels, start - at * c->channels, at, c->run, c->channels);
+      start = edge + i * c->run * c->channels;
+    }
+    starts[i * TILE_ROWS] = start;
+  }
+}
+
 // buffers: x, packed filters (group, panel, tap and channel, width), y.
 // A task is a block of pixels (rows) and filters (columns) of one group.
 void conv(const Job *job, int64_t begin, int64_t end, void *scratch) {
   const Conv geometry = *(const Conv *)job->sizes, *c = &geometry;
   const int64_t channels = c->channels / c->groups, filters = c->filters / c->groups;
   const int64_t pixels = c->images * c->out_height * c->out_width, pitch = c->column_block;
-  const int64_t panel_cells = c->filter_height * c->filter_width * channels * c->panel_width;
+  const int64_t taps = c->filter_height * c->filter_width, panel_cells = taps * channels * c->panel_width;
   const int64_t down = blocks_in(pixels, c->row_block), across = blocks_in(filters, c->column_block);
-  const int64_t runs = c->filter_height * c->filter_width / c->run, run_cells = c->run * channels;
-  const int64_t runs_at_once = MAX(1, c->depth_block / run_cells);
+  const int64_t run_count = taps / c->run, run_cells = c->run * channels, at_once = MAX(1, c->depth_block / run_cells);
+  const bool pointwise = taps == 1 && c->stride_y * c->stride_x == 1 && c->out_height == c->height && c->out_width == c->width;
   real *block = scratch, *zeros = block + c->row_block * pitch, *edges = zeros + c->depth_block;
   const real **starts = (const real **)(edges + TILE_ROWS * c->depth_block);
+  Run *runs = (Run *)(starts + TILE_ROWS * at_once);
+  Ahead ahead;
   clear(zeros, c->depth_block);
+  list_runs(c, runs, c->channels);
 
   for (int64_t task = begin; task < end; task++) {
     const int64_t row = task % down * c->row_block, column = task / down % across * c->column_block;
@@ -52,36 +95,24 @@ void conv(const Job *job, int64_t begin, int64_t end, void *scratch) {
     const int64_t rows = MIN(c->row_block, pixels - row), columns = MIN(c->column_block, filters - column);
     const real *panels = (const real *)job->buffers[1] +
                          (group * blocks_in(filters, c->panel_width) + column / c->panel_width) * panel_cells;
-    for (int64_t first = 0; first < runs; first += runs_at_once) {
+    forget(&ahead);
+    expect_delivery(&ahead, job, job->buffers[2], c->filters, row, rows, group * filters + column, columns);
+    for (int64_t first = 0; first < run_count; first += at_once) {
       for (int64_t cell = 0; cell < run_cells; cell += c->depth_block) {
-        const Strip strip = {starts, MIN(runs_at_once, runs - first), MIN(c->depth_block, run_cells - cell), 1};
+        const Strip strip = {starts, MIN(at_once, run_count - first), MIN(c->depth_block, run_cells - cell), 1, &ahead};
+        const Panels w = {panels + (first * run_cells + cell) * c->panel_width, c->panel_width, panel_cells};
         const real *x = (const real *)job->buffers[0] + group * channels + cell;
-        const int64_t first_y = first * c->run / c->filter_width, first_x = first * c->run % c->filter_width;
+        if (pointwise) {
+          multiply_block(x + row * c->channels, c->channels, 1, rows, strip.length, w, columns, block, pitch, cell > 0, &ahead);
+          continue;
+        }
         Pixel p = output_pixel(c, row);
         for (int64_t top = 0; top < rows; top += TILE_ROWS) {
           const int64_t count = MIN(TILE_ROWS, rows - top);
-          for (int64_t i = 0; i < count + count % 2; i++) {
-            const int64_t y0 = p.y * c->stride_y - c->pad_top, x0 = p.x * c->stride_x - c->pad_left;
-            for (int64_t piece = 0, r = first_y, s = first_x; piece < strip.pieces; piece++) {
-              const int64_t y = y0 + r * c->dilation_y, at = x0 + s * c->dilation_x;
-              const real *start = zeros;
-              if (i < count && inside(y, c->height) && at + c->run > 0 && at < c->width) {
-                const real *line = x + (p.image * c->height + y) * c->width * c->channels;
-                if (at >= 0 && at + c->run <= c->width) {
-                  start = line + at * c->channels;
-                } else {
-                  real *edge = edges + i * c->depth_block + piece * run_cells;
-                  copy_padded(c, edge, line, at, c->run, channels);
-                  start = edge;
-                }
-              }
-              starts[piece * TILE_ROWS + i] = start;
-              if ((s += c->run) == c->filter_width) s = 0, r++;
-            }
-            advance(c, &p);
-          }
-          multiply_strip(&strip, count, panels + (first * run_cells + cell) * c->panel_width, c->panel_width,
-                         panel_cells, columns, block + top * pitch, pitch, first + cell > 0);
+          for (int64_t i = 0; i < count; i++, advance(c, &p))
+            point_at(c, starts + i, x, p, runs + first, strip.pieces, zeros, edges + i * c->depth_block);
+          for (int64_t piece = 0; count % 2 && piece < strip.pieces; piece++) starts[piece * TILE_ROWS + count] = zeros;
+          multiply_strip(&strip, count, w, columns, block + top * pitch, pitch, first + cell > 0);
         }
       }
     }
@@ -98,12 +129,16 @@ INLINE void accumulate(real *to, const real *from, int64_t count) {
 // buffers: dy, packed filters (group, panel of taps and channels, filter, width), dx.
 // dy times the filters gives what each output pixel owes to each of its taps, with no work spent on strides
 // or edges; that is then added up. A task is `row_block` whole images, or one of an image's `parts` bands.
+enum { DEBT_ROWS = 4 * TILE_ROWS };
 void conv_input(const Job *job, int64_t begin, int64_t end, void *scratch) {
   const Conv geometry = *(const Conv *)job->sizes, *c = &geometry;
   const int64_t channels = c->channels / c->groups, filters = c->filters / c->groups;
   const int64_t cells = c->filter_height * c->filter_width * channels, panel_cells = filters * c->panel_width;
   const int64_t band = blocks_in(c->height, c->parts), pitch = c->column_block;
-  real *owed = scratch, *sums = owed + TILE_ROWS * pitch;
+  Run *runs = (Run *)((real *)scratch + DEBT_ROWS * pitch);
+  real *owed = scratch, *sums = (real *)runs + odd_pitch(6 * c->filter_height * c->filter_width);
+  Ahead ahead;
+  list_runs(c, runs, channels);
 
   for (int64_t task = begin; task < end; task++) {
     const int64_t group = task % c->groups, top = task / c->groups % c->parts * band;
@@ -118,30 +153,48 @@ void conv_input(const Job *job, int64_t begin, int64_t end, void *scratch) {
 
     for (int64_t column = 0; column < cells; column += pitch) {
       const int64_t columns = MIN(pitch, cells - column), first_tap = column / channels, skip = column % channels;
-      const int64_t first_r = first_tap / c->filter_width, first_s = first_tap % c->filter_width;
-      const real *panels = (const real *)job->buffers[1] +
-                           (group * blocks_in(cells, c->panel_width) + column / c->panel_width) * panel_cells;
+      const int64_t panel = group * blocks_in(cells, c->panel_width) + column / c->panel_width;
+      const Panels w = {(const real *)job->buffers[1] + panel * panel_cells, c->panel_width, panel_cells};
       Pixel p = output_pixel(c, first);
-      for (int64_t pixel = first; pixel < last; pixel += TILE_ROWS) {
-        const int64_t count = MIN(TILE_ROWS, last - pixel);
-        multiply_block((const real *)job->buffers[0] + pixel * c->filters + group * filters, c->filters, 1, count,
-                       filters, panels, c->panel_width, panel_cells, columns, owed, pitch, false);
+      for (int64_t pixel = first; pixel < last; pixel += DEBT_ROWS) {
+        const int64_t count = MIN(DEBT_ROWS, last - pixel);
+        const real *dy = (const real *)job->buffers[0] + pixel * c->filters + group * filters;
+        forget(&ahead);
+        if (column == 0) expect(&ahead, dy + count * c->filters, c->filters, DEBT_ROWS, filters);
+        multiply_block(dy, c->filters, 1, count, filters, w, columns, owed, pitch, false, &ahead);
         for (int64_t i = 0; i < count; i++, advance(c, &p)) {
           const int64_t y0 = p.y * c->stride_y - c->pad_top - top, x0 = p.x * c->stride_x - c->pad_left;
-          real *plane = sums + (p.image - image) * lines * c->width * channels;
-          for (int64_t j = 0, r = first_r, s = first_s, channel = skip; j < columns; channel = 0) {
-            const int64_t y = y0 + r * c->dilation_y, x = x0 + s * c->dilation_x;
-            const int64_t length = MIN(channels - channel, columns - j);
-            if (inside(y, lines) && inside(x, c->width))
-              accumulate(plane + (y * c->width + x) * channels + channel, owed + i * pitch + j, length);
-            j += length;
-            if (++s == c->filter_width) s = 0, r++;
+          real *corner = sums + (((p.image - image) * lines + y0) * c->width + x0) * channels;
+          const bool interior = is_interior(c, y0, x0, lines);
+          const Run *run = runs + first_tap;
+          for (int64_t j = 0, channel = skip, length; j < columns; j += length, channel = 0, run++) {
+            length = MIN(channels - channel, columns - j);
+            if (interior || (inside(y0 + run->y, lines) && inside(x0 + run->x, c->width)))
+              accumulate(corner + run->offset + channel, owed + i * pitch + j, length);
           }
         }
       }
     }
     deliver(job, job->buffers[2], c->channels, sums, channels, (image * c->height + top) * c->width,
             images * lines * c->width, group * channels, channels);
+  }
+}
+
+// Copies what the filter sees at output pixel `p`: `count` channels of each tap.
+INLINE void copy_patch(const Conv *c, real *patch, const real *x, const real *limit, Pixel p, const Run *runs,
+                       int64_t run_count, int64_t count) {
+  const int64_t y0 = p.y * c->stride_y - c->pad_top, x0 = p.x * c->stride_x - c->pad_left, cells = c->run * count;
+  const real *corner = x + ((p.image * c->height + y0) * c->width + x0) * c->channels;
+  if (is_interior(c, y0, x0, c->height) && corner + runs[run_count - 1].offset + cells + LANES <= limit) {
+    // Whole vectors: what spills over is overwritten by the next run, or falls into the padding.
+    for (int64_t i = 0; i < run_count; i++, patch += cells)
+      for (int64_t j = 0; j < cells; j += LANES) AT(patch + j) = AT(corner + runs[i].offset + j);
+    return;
+  }
+  for (int64_t i = 0; i < run_count; i++, patch += cells) {
+    const int64_t at = x0 + runs[i].x;
+    if (!inside(y0 + runs[i].y, c->height)) clear(patch, cells);
+    else copy_padded(c, patch, corner + runs[i].offset - at * c->channels, at, c->run, count);
   }
 }
 
@@ -152,10 +205,15 @@ void conv_weight(const Job *job, int64_t begin, int64_t end, void *scratch) {
   const int64_t channels = c->channels / c->groups, filters = c->filters / c->groups;
   const int64_t taps = c->filter_height * c->filter_width, pixels = c->images * c->out_height * c->out_width;
   const int64_t down = blocks_in(channels, c->row_block), across = blocks_in(filters, c->column_block);
-  const int64_t pitch = odd_pitch(c->column_block), patch_pitch = odd_pitch(taps * c->row_block);
-  const int64_t panel_cells = c->depth_block * c->panel_width;
+  const int64_t pitch = odd_pitch(c->column_block), patch_pitch = odd_pitch(taps * c->row_block + LANES);
+  const int64_t width = c->panel_width, panel_cells = c->depth_block * width;
+  const bool is_packed = c->filters == width && c->groups == 1;  // dy is one panel as it lies
+  const real *limit = (const real *)job->buffers[0] + c->images * c->height * c->width * c->channels;
   real *panels = scratch, *patches = panels + c->depth_block * c->column_block;
   real *block = patches + c->depth_block * patch_pitch;
+  Run *runs = (Run *)(block + (taps * c->row_block + 1) * pitch);
+  Ahead ahead;
+  list_runs(c, runs, c->channels);
 
   for (int64_t task = begin; task < end; task++) {
     const int64_t channel = task % down * c->row_block, column = task / down % across * c->column_block;
@@ -167,26 +225,23 @@ void conv_weight(const Job *job, int64_t begin, int64_t end, void *scratch) {
     Pixel p = output_pixel(c, first);
     for (int64_t pixel = first; pixel < last; pixel += c->depth_block) {
       const int64_t length = MIN(c->depth_block, last - pixel);
-      for (int64_t k = 0; k < length; k++, advance(c, &p)) {
-        for (int64_t j = 0, panel = 0; j < columns; j += c->panel_width, panel += panel_cells) {
-          real *to = panels + panel + k * c->panel_width;
-          if (columns - j < c->panel_width) clear(to, c->panel_width);
-          copy(to, dy + (pixel + k) * c->filters + j, MIN(c->panel_width, columns - j));
+      for (int64_t k = 0; k < length; k++, advance(c, &p))
+        copy_patch(c, patches + k * patch_pitch, x, limit, p, runs, taps / c->run, count);
+      for (int64_t k = 0; k < length && !is_packed; k++)
+        for (int64_t j = 0, panel = 0; j < columns; j += width, panel += panel_cells) {
+          if (columns - j < width) clear(panels + panel + k * width, width);
+          copy(panels + panel + k * width, dy + (pixel + k) * c->filters + j, MIN(width, columns - j));
         }
-        real *patch = patches + k * patch_pitch;
-        for (int64_t r = 0; r < c->filter_height; r++) {
-          const int64_t y = p.y * c->stride_y - c->pad_top + r * c->dilation_y;
-          const real *line = x + (p.image * c->height + (inside(y, c->height) ? y : 0)) * c->width * c->channels;
-          for (int64_t s = 0; s < c->filter_width; s += c->run, patch += c->run * count) {
-            const int64_t at = p.x * c->stride_x - c->pad_left + s * c->dilation_x;
-            if (!inside(y, c->height)) clear(patch, c->run * count);
-            else if (at >= 0 && at + c->run <= c->width) copy(patch, line + at * c->channels, c->run * count);
-            else copy_padded(c, patch, line, at, c->run, count);
-          }
-        }
-      }
-      multiply_block(patches, 1, patch_pitch, taps * count, length, panels, c->panel_width, panel_cells, columns,
-                     block, pitch, pixel > first);
+      // Of the next patches, only the lowest line is new.
+      const int64_t lowest = MAX(0, p.y * c->stride_y - c->pad_top + (c->filter_height - 1) * c->dilation_y);
+      const real *unseen = x + ((p.image * c->height + lowest) * c->width + p.x * c->stride_x) * c->channels;
+      const int64_t pixels_ahead = length * c->stride_x * c->stride_y;
+      forget(&ahead);
+      expect(&ahead, dy + (pixel + length) * c->filters, c->filters, length, columns);
+      if (count == c->channels) expect(&ahead, unseen, 0, 1, pixels_ahead * count);
+      else expect(&ahead, unseen, c->channels, pixels_ahead, count);
+      const Panels right = {is_packed ? dy + pixel * width : panels, width, panel_cells};
+      multiply_block(patches, 1, patch_pitch, taps * count, length, right, columns, block, pitch, pixel > first, &ahead);
     }
     real *dw = (real *)job->buffers[2] + ((part * c->filters + group * filters + column) * channels + channel) * taps;
     for (int64_t j = 0; j < columns; j++)

@@ -55,26 +55,29 @@ INLINE void weighted_sums(real *out, const real *x, const real *w, const int64_t
   }
 }
 
-// buffers: x, w, y. A task is one line of the result.
+// buffers: x, w, y. A task is one line of the result, delivered about `row_block` pixels at a time.
 void depthwise(const Job *job, int64_t begin, int64_t end, void *scratch) {
   const Conv geometry = *(const Conv *)job->sizes, *c = &geometry;
   const int64_t channels = c->channels, span = (c->filter_width - 1) * c->dilation_x + (PIXELS - 1) * c->stride_x;
+  const int64_t step = c->stride_x * channels;
   real *block = scratch;
-  int64_t *pairs = (int64_t *)(block + odd_pitch(PIXELS * channels));
+  int64_t *pairs = (int64_t *)(block + odd_pitch((c->row_block + PIXELS) * channels));
   for (int64_t line = begin; line < end; line++) {
     const real *x = (const real *)job->buffers[0] + line / c->out_height * c->height * c->width * channels;
     const int64_t y = line % c->out_height;
-    for (int64_t at = 0, pixels, count = 0, listed_at = -1; at < c->out_width; at += pixels) {
+    for (int64_t at = 0, first = 0, count = 0, listed_at = -1; at < c->out_width;) {
       const int64_t left = at * c->stride_x - c->pad_left;
-      pixels = left >= 0 && left + span < c->width && at + PIXELS <= c->out_width && channels >= LANES ? PIXELS : 1;
-      if (pixels == 1) {
-        weighted_sum(block, x, job->buffers[1], pairs, covered(c, pairs, y, at), channels);
-      } else {
+      real *out = block + (at - first) * channels;
+      if (left >= 0 && left + span < c->width && at + PIXELS <= c->out_width && channels >= LANES) {
         if (listed_at < 0) count = covered(c, pairs, y, listed_at = at);
-        const int64_t step = c->stride_x * channels;
-        weighted_sums(block, x + (at - listed_at) * step, job->buffers[1], pairs, count, channels, step);
+        weighted_sums(out, x + (at - listed_at) * step, job->buffers[1], pairs, count, channels, step);
+        at += PIXELS;
+      } else {
+        weighted_sum(out, x, job->buffers[1], pairs, covered(c, pairs, y, at++), channels);
       }
-      deliver(job, job->buffers[2], channels, block, channels, line * c->out_width + at, pixels, 0, channels);
+      if (at - first < c->row_block && at < c->out_width) continue;
+      deliver(job, job->buffers[2], channels, block, channels, line * c->out_width + first, at - first, 0, channels);
+      first = at;
     }
   }
 }

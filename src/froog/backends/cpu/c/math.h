@@ -6,6 +6,18 @@ INLINE double bits_to_float64(uint64_t bits) { double x; __builtin_memcpy(&x, &b
 INLINE uint32_t float32_to_bits(float x) { uint32_t bits; __builtin_memcpy(&bits, &x, 4); return bits; }
 INLINE uint64_t float64_to_bits(double x) { uint64_t bits; __builtin_memcpy(&bits, &x, 8); return bits; }
 
+// Choosing by bits. Compilers turn chains of `?:` into branches, and then fail to vectorise them.
+#define BLEND(type) \
+  INLINE type blend_##type(bool first, type a, type b) { return b ^ ((a ^ b) & -(type)first); }
+BLEND(int8_t) BLEND(int16_t) BLEND(int32_t) BLEND(int64_t) BLEND(uint8_t) BLEND(uint16_t) BLEND(uint32_t) BLEND(uint64_t)
+INLINE bool blend_bool(bool first, bool a, bool b) { return (first & a) | (!first & b); }
+INLINE float blend_float(bool first, float a, float b) {
+  return bits_to_float32(blend_uint32_t(first, float32_to_bits(a), float32_to_bits(b)));
+}
+INLINE double blend_double(bool first, double a, double b) {
+  return bits_to_float64(blend_uint64_t(first, float64_to_bits(a), float64_to_bits(b)));
+}
+
 INLINE float from_bfloat16(uint16_t bits) { return bits_to_float32((uint32_t)bits << 16); }
 
 INLINE uint16_t to_bfloat16(float x) {
@@ -36,27 +48,26 @@ INLINE uint16_t to_float16(float x) {
 #define LN2_HIGH 0x1.62e4p-1f  // few enough bits that its multiples are exact
 #define LN2_LOW 0x1.7f7d1cp-20f
 
-// (exp(r) - 1) / r, for |r| <= ln(2) / 2
+// (exp(r) - 1) / r for |r| <= ln(2) / 2: a minimax fit, summed in pairs so that little waits on little.
 INLINE float exp_series(float r) {
-  float p = FMA(r, 1.0f / 5040, 1.0f / 720);
-  p = FMA(FMA(FMA(p, r, 1.0f / 120), r, 1.0f / 24), r, 1.0f / 6);
-  return FMA(FMA(p, r, 0.5f), r, 1.0f);
+  float square = r * r, low = FMA(r, 0x1.fffffep-2f, 1.0f);
+  float middle = FMA(r, 0x1.555674p-5f, 0x1.5554b0p-3f), high = FMA(r, 0x1.6bec00p-10f, 0x1.12279cp-7f);
+  return FMA(FMA(high, square, middle), square, low);
 }
 
 INLINE float exp_float32(float x) {
-  float safe = x < -104.0f ? 0.0f : x > 89.0f ? 89.0f : x;
-  float shifted = FMA(safe, 0x1.715476p0f, 0x1.8p23f);  // rounds x / ln(2) into the low bits
-  float n = shifted - 0x1.8p23f, r = FMA(n, -LN2_LOW, FMA(n, -LN2_HIGH, safe));
-  int32_t power = (int32_t)(float32_to_bits(shifted) - 0x4b400000), half = power >> 1;
-  // 2^power is applied in two halves, since at the ends of the range it is no float itself.
-  float near = bits_to_float32(float32_to_bits(FMA(exp_series(r), r, 1.0f)) + ((uint32_t)half << 23));
-  float result = near * bits_to_float32((uint32_t)(power - half + 127) << 23);
-  return x >= -104.0f ? result : x < -104.0f ? 0.0f : x;
+  float safe = blend_float(x > 89.0f, 89.0f, x);
+  float shifted = FMA(safe, 0x1.715476p0f, 0x1.8p23f + 254);  // rounds x / ln(2) into the low bits
+  float n = shifted - (0x1.8p23f + 254), r = FMA(n, -LN2_LOW, FMA(n, -LN2_HIGH, safe));
+  // 2^n is applied in two halves, since at the ends of the range it is no float itself.
+  uint32_t both = float32_to_bits(shifted), half = both >> 1;
+  float first = bits_to_float32(half << 23), second = bits_to_float32((both - half) << 23);
+  return blend_float(x < -104.0f, 0.0f, FMA(exp_series(r), r, 1.0f) * first * second);
 }
 
 INLINE float expm1_float32(float x) {
   float small = exp_series(x) * x, large = exp_float32(x) - 1.0f;
-  return __builtin_fabsf(x) < 0.34f ? small : large;
+  return blend_float(__builtin_fabsf(x) < 0.34f, small, large);
 }
 
 INLINE float log_float32(float x) {
@@ -78,7 +89,7 @@ INLINE float log1p_float32(float x) {
 }
 
 INLINE float tanh_float32(float x) {
-  float size = __builtin_fabsf(x), grown = expm1_float32(2.0f * (size > 10.0f ? 10.0f : size));
+  float size = __builtin_fabsf(x), grown = expm1_float32(2.0f * blend_float(size > 10.0f, 10.0f, size));
   return __builtin_copysignf(grown / (grown + 2.0f), x);
 }
 

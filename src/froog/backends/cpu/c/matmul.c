@@ -89,6 +89,7 @@ void matmul(const Job *job, int64_t begin, int64_t end, void *scratch) {
   const int64_t down = blocks_in(m->rows, p->row_block), across = blocks_in(p->columns, p->column_block);
   const int64_t pitch = p->column_block, turned_pitch = odd_pitch(p->row_block);
   real *block = scratch, *turned = block + p->row_block * pitch;
+  Ahead ahead;
   for (int64_t task = begin; task < end; task++) {
     const int64_t row = task % down * p->row_block, column = task / down % across * p->column_block;
     const int64_t batch = task / down / across;
@@ -98,11 +99,16 @@ void matmul(const Job *job, int64_t begin, int64_t end, void *scratch) {
       const int64_t length = MIN(p->depth_block, depth - k);
       const real *a = matrix(job->buffers[0], m, batch) + row * m->row_step + k * m->column_step;
       int64_t row_step = m->row_step, step = m->column_step;
+      forget(&ahead);
+      if (k + length == depth)
+        expect_delivery(&ahead, job, job->buffers[2], p->columns, batch * m->rows + row, rows, column, columns);
       if (row_step == 1 && step > 32) {  // a transposed operand would be read one cell from each far line
         for (int64_t i = 0; i < length; i++) copy(turned + i * turned_pitch, a + i * step, rows);
+        expect(&ahead, a + length * step, step, MIN(length, depth - k - length), rows);
         a = turned, step = turned_pitch;
       }
-      multiply_block(a, row_step, step, rows, length, b + k * p->width, p->width, panel_cells, columns, block, pitch, k > 0);
+      const Panels right = {b + k * p->width, p->width, panel_cells};
+      multiply_block(a, row_step, step, rows, length, right, columns, block, pitch, k > 0, &ahead);
     }
     deliver(job, job->buffers[2], p->columns, block, pitch, batch * m->rows + row, rows, column, columns);
   }

@@ -138,7 +138,7 @@ void froog_parallel(Task *task, const Job *job, int64_t tasks, int64_t grain, in
 
 // A step is this header, then (slot, byte offset) for each buffer, then the sizes. The epilogue's come last.
 typedef struct {
-  int64_t task, epilogue, tasks, grain, buffers, epilogue_buffers, sizes, epilogue_sizes;
+  int64_t task, epilogue, tasks, grain, buffers, epilogue_buffers, sizes, epilogue_sizes, streams;
 } Step;
 
 // Stops at the first step that finds a bad index. `seconds`, if given, receives each step's time.
@@ -152,7 +152,7 @@ int64_t froog_run(const int64_t *code, int64_t steps, char *const *slots, int64_
     for (int64_t i = 0; i < step->buffers + step->epilogue_buffers; i++, code += 2)
       buffers[i] = slots[code[0]] + code[1];
     Job job = {buffers, code, error, scratch + threads * scratch_bytes,
-               (Epilogue *)step->epilogue, buffers + step->buffers, code + step->sizes};
+               (Epilogue *)step->epilogue, buffers + step->buffers, code + step->sizes, step->streams};
     code += step->sizes + step->epilogue_sizes;
     double start = seconds ? now() : 0;
     froog_parallel((Task *)step->task, &job, step->tasks, step->grain, threads, scratch, scratch_bytes);

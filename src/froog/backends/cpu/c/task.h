@@ -33,6 +33,7 @@ typedef struct {
   Epilogue *epilogue;
   void *const *epilogue_buffers;
   const int64_t *epilogue_sizes;
+  int64_t streams;  // a bit for each of the epilogue's buffers that is laid out like the result
 } Job;
 
 typedef void Task(const Job *job, int64_t begin, int64_t end, void *scratch);

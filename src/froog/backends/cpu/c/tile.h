@@ -4,11 +4,36 @@ enum { LANES = VECTOR_BYTES / sizeof(real), TILE_ROWS = 6 };
 typedef real vector __attribute__((vector_size(VECTOR_BYTES), aligned(sizeof(real)), may_alias));
 #define AT(pointer) (*(vector *)(pointer))
 
+// Cache lines that will be needed next. Tiles fetch one at each step, so that memory works while they do.
+enum { MOST_AHEAD = 2048 };
+typedef struct {
+  const char **next, **end, *lines[MOST_AHEAD];
+} Ahead;
+
+INLINE void forget(Ahead *ahead) { ahead->next = ahead->end = ahead->lines; }
+
+static void expect(Ahead *ahead, const real *start, int64_t pitch, int64_t rows, int64_t columns) {
+  const int64_t lines = (columns * sizeof(real) + 63) / 64;
+  const char **end = ahead->end;
+  for (int64_t row = 0; row < rows && end + lines <= ahead->lines + MOST_AHEAD; row++)
+    for (int64_t line = 0; line < lines; line++) *end++ = (const char *)(start + row * pitch) + line * 64;
+  ahead->end = end;
+}
+
+// What `deliver` will read and write for this block.
+static void expect_delivery(Ahead *ahead, const Job *job, const real *out, int64_t pitch, int64_t row, int64_t rows,
+                            int64_t column, int64_t columns) {
+  if (!job->epilogue) expect(ahead, out + row * pitch + column, pitch, rows, columns);
+  for (int64_t i = 0; job->streams >> i; i++)
+    if (job->streams >> i & 1) expect(ahead, (const real *)job->epilogue_buffers[i] + row * pitch + column, pitch, rows, columns);
+}
+
 // The left operand of a tile is never copied. It is `pieces` runs of `length` cells, `step` apart, and
 // rows[piece * TILE_ROWS + row] is where each starts: so a convolution just points at its input's pixels.
 typedef struct {
   const real **rows;
   int64_t pieces, length, step;
+  Ahead *ahead;
 } Strip;
 
 // The sums are named variables, because compilers keep an array of them in memory.
@@ -29,16 +54,19 @@ INLINE void tile(const int rows, const int vectors, const Strip *a, const real *
                  int64_t pitch, bool add) {
   EACH_ROW(START_ROW)
   const int64_t step = a->step;
+  const char **next = a->ahead->next, **const no_more = a->ahead->end;
   for (const real **starts = a->rows, **last = starts + a->pieces * TILE_ROWS; starts < last; starts += TILE_ROWS) {
     EACH_ROW(POINT_ROW)
     const real *end = b + a->length * width;
     int64_t k = 0;
     do {
+      if (next != no_more) __builtin_prefetch(*next++, 0, 2);
       EACH_VECTOR(LOAD, 0)
       EACH_ROW(MULTIPLY_ROW)
       k += step, b += width;
     } while (b != end);
   }
+  a->ahead->next = next;
   if (add) { EACH_ROW(ADD_ROW) }
   EACH_ROW(FINISH_ROW)
 }
@@ -58,23 +86,27 @@ EACH_WIDTH(DEFINE_TILE, 2) EACH_WIDTH(DEFINE_TILE, 4) EACH_WIDTH(DEFINE_TILE, 6)
 static Tile *const tiles[3][TILE_VECTORS] = {
     {EACH_WIDTH(NAME_TILE, 2)}, {EACH_WIDTH(NAME_TILE, 4)}, {EACH_WIDTH(NAME_TILE, 6)}};
 
-// c (+)= a b, for up to TILE_ROWS rows. `b` comes in panels of `width` columns, `panel_cells` apart.
-// Rows are rounded up to an even number and columns to whole vectors: `c` has room for that.
-INLINE void multiply_strip(const Strip *a, int64_t rows, const real *b, int64_t width, int64_t panel_cells,
-                           int64_t columns, real *c, int64_t pitch, bool add) {
-  for (int64_t column = 0; column < columns; column += width, b += panel_cells)
-    tiles[(rows - 1) / 2][(MIN(width, columns - column) - 1) / LANES](a, b, width, c + column, pitch, add);
+// The right operand: panels of `width` columns, `apart` cells from each other.
+typedef struct {
+  const real *cells;
+  int64_t width, apart;
+} Panels;
+
+// c (+)= a b, for up to TILE_ROWS rows. Rows are rounded up to an even number and columns to whole vectors:
+// `c` has room for that.
+INLINE void multiply_strip(const Strip *a, int64_t rows, Panels b, int64_t columns, real *c, int64_t pitch, bool add) {
+  for (int64_t column = 0; column < columns; column += b.width, b.cells += b.apart)
+    tiles[(rows - 1) >> 1][(uint64_t)(MIN(b.width, columns - column) - 1) / LANES](a, b.cells, b.width, c + column, pitch, add);
 }
 
 // The same for any number of rows of a strided matrix.
-static void multiply_block(const real *a, int64_t row_step, int64_t step, int64_t rows, int64_t length,
-                           const real *b, int64_t width, int64_t panel_cells, int64_t columns, real *c,
-                           int64_t pitch, bool add) {
+static void multiply_block(const real *a, int64_t row_step, int64_t step, int64_t rows, int64_t length, Panels b,
+                           int64_t columns, real *c, int64_t pitch, bool add, Ahead *ahead) {
   const real *starts[TILE_ROWS];
-  Strip strip = {starts, 1, length, step};
+  Strip strip = {starts, 1, length, step, ahead};
   for (int64_t row = 0; row < rows; row += TILE_ROWS) {
     for (int i = 0; i < TILE_ROWS; i++) starts[i] = a + MIN(row + i, rows - 1) * row_step;
-    multiply_strip(&strip, MIN(TILE_ROWS, rows - row), b, width, panel_cells, columns, c + row * pitch, pitch, add);
+    multiply_strip(&strip, MIN(TILE_ROWS, rows - row), b, columns, c + row * pitch, pitch, add);
   }
 }
 
