@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 import froog
 from froog.backends import DeviceError
-from froog.cli.common import explain, notice
+from froog.cli.common import explain, fail, notice
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -39,8 +39,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (OSError, ValueError, DeviceError, MemoryError) as error:
         if os.environ.get("DEBUG") == "1":
             raise
-        notice(f"error: {explain(error)}")
-        return 1
+        return fail(explain(error))
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -8,12 +8,15 @@ import math
 import os
 import re
 import sys
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import froog
 from froog import backends
+
+job: Any = None  # while this process is one of several ranks
 
 
 def whole_number(low: int, high: int = 2**32 - 1) -> Callable[[str], int]:
@@ -80,4 +83,16 @@ def printable(text: str) -> str:
 
 
 def notice(message: str) -> None:
-    print(f"froog: {printable(message)}", file=sys.stderr, flush=True)
+    if job is None or job.rank == 0:
+        print(f"froog: {printable(message)}", file=sys.stderr, flush=True)
+
+
+def fail(message: str) -> int:
+    """Say what went wrong, end the other ranks if there are any, and return the exit status."""
+    if job is not None and job.rank > 0:
+        time.sleep(2)  # if all ranks have this error, rank 0 ends the job meanwhile, and it is shown once
+        message = f"on rank {job.rank}: {message}"
+    print(f"froog: error: {printable(message)}", file=sys.stderr, flush=True)
+    if job is not None:
+        job.abort(1)
+    return 1

@@ -14,12 +14,13 @@ from typing import Any
 import numpy as np
 
 import froog
-from froog import data, models
+from froog import data, distributed, models
 from froog.cli import common, plots
 from froog.cli.common import notice, number, printable, whole_number
 from froog.cli.training import Examples, Run, Settings, read_checkpoint
 from froog.data.datasets import FASHION_CLASSES, idx_files
 from froog.data.preprocessing import preprocessing_like
+from froog.distributed import job
 from froog.models.loading import name_of, untrained, usual_name
 
 SUMMARY = "train a network on digits, or on your own pictures"
@@ -46,7 +47,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--pretrained", action="store_true", default=None, help="start from the hub's weights")
     add("--weights", metavar="PATH", help="start from the weights in this file or folder")
     add("--epochs", type=whole_number(1), help="passes over the data (default: 5 to 15, by its size)")
-    add("--batch-size", type=whole_number(1), help="images in a step (default: 64; for pictures 16)")
+    add(
+        "--batch-size",
+        type=whole_number(1),
+        help="images in a step, over all ranks (default: 64; for pictures 16)",
+    )
     add(
         "--lr",
         type=number("above 0", lambda value: value > 0),
@@ -68,11 +73,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     started = time.perf_counter()
-    device = common.chosen_device(args)
+    ranks, is_first = distributed.size(), distributed.rank() == 0
+    common.job = job.current() if ranks > 1 else None
+    device = distributed.device(args.device)
     out = Path(args.out)
     common.check_writable(out)
     checkpoint = out.with_name(f"{out.name.removesuffix('.safetensors')}.checkpoint.safetensors")
-    wants_plot = plots.prepare(args.plot)
+    wants_plot = is_first and plots.prepare(args.plot)
     saved = _saved_run(args, checkpoint)
 
     source = _read_data(args.data or "digits")
@@ -83,22 +90,26 @@ def run(args: argparse.Namespace) -> int:
     training = Run(model, examples, replace(settings, model=name_of(model)), device, args.eager)
     if saved:
         training.restore(saved)
-    else:
+    training.check_ranks_agree()
+    if is_first and not saved:
         _keep_unfinished(checkpoint)
     counts = f"{len(examples.train[0]):,} images of {len(model.classes)} classes"
     going_on = f", from step {len(training.losses)}" if saved else ""
-    notice(f"training {name_of(model)} on {counts}, on {device}{going_on}")
+    place = f"{device.partition(':')[0]} with {ranks} ranks" if ranks > 1 else device
+    notice(f"training {name_of(model)} on {counts}, on {place}{going_on}")
     training.train(checkpoint)
+    if not is_first:
+        return 0
     models.save(model, out)
 
     seconds = time.perf_counter() - started
     last = training.history[-1]
     if args.json:
-        report = {**last, "seconds": seconds, "device": device, "ranks": 1, "weights": str(out)}
+        report = {**last, "seconds": seconds, "device": device, "ranks": ranks, "weights": str(out)}
         details = {"model": name_of(model), "classes": model.classes, "epochs": len(training.history)}
         print(json.dumps({**report, **details, "history": training.history}))
     else:
-        print(f"{examples.held_out} accuracy {last['test_accuracy']:.2%} in {seconds:.1f} s on {device}")
+        print(f"{examples.held_out} accuracy {last['test_accuracy']:.2%} in {seconds:.1f} s on {place}")
         print(f"weights saved to {printable(str(out))}")
     if wants_plot:
         curves = training.history, training.losses

@@ -9,15 +9,15 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import froog
-from froog import optim
-from froog.data import batches
+from froog import distributed, optim
+from froog.distributed import batches, job
 from froog.models import Classifier
 from froog.models.loading import description_of
 from froog.nn import functional as F
@@ -26,6 +26,7 @@ from froog.tensor import Tensor
 _CHECKPOINT_VERSION = 1
 _SECONDS_BETWEEN_CHECKPOINTS = 60
 _WARM_UP = 0.05  # of all steps
+_HEAD_RATE = 10  # times --lr
 _TEST_PIXELS = 250 * 28 * 28  # in a batch, unless training takes more
 
 
@@ -56,14 +57,25 @@ class Examples:
 
 
 class Run:
-    """A model on its way through the epochs. It can be saved after any step, and goes on exactly."""
+    """A model on its way through the epochs. It can be saved after any step, and goes on exactly.
+
+    Each rank has one, and all call its methods together.
+    """
 
     def __init__(
         self, model: Classifier, examples: Examples, settings: Settings, device: str, eager: bool
     ) -> None:
         self.model, self.examples, self.settings = model.to(device), examples, settings
-        self.optimizer = optimizer = optim.Adam(model.parameters(), lr=settings.lr)
-        size = min(settings.batch_size, len(examples.train[0]))
+        self.job = job.current()
+        self.batch_size = size = min(settings.batch_size, len(examples.train[0]))
+        if size < self.job.size:
+            raise ValueError(
+                f"{self.job.size} ranks cannot share a batch of {size} images; --batch-size is for all of "
+                f"them together, so raise it, or start fewer ranks"
+            )
+        self.adam = optim.Adam(_parameter_groups(model, settings), lr=settings.lr)
+        optimizer = distributed.DataParallel(self.adam, model)
+        self.optimizer = optimizer
         self.loader = batches(*examples.train, size=size, shuffle=True, drop_last=True, seed=settings.seed)
         self.losses: list[float] = []  # one for each step
         self.history: list[dict[str, float]] = []  # one for each epoch
@@ -72,7 +84,7 @@ class Run:
         def step(images: Tensor, labels: Tensor) -> Tensor:
             loss = F.cross_entropy(model(images.to(device)), labels.to(device))
             loss.backward()
-            optimizer.step()
+            optimizer.step(rows=labels.shape[0])
             return loss
 
         def judge(images: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
@@ -83,11 +95,20 @@ class Run:
         self.step = step if eager else froog.jit(step)
         self.judge = judge if eager else froog.jit(judge)
 
+    def check_ranks_agree(self) -> None:
+        settings = replace(self.settings, data=self.examples.fingerprint, weights=None)
+        if len(set(self.job.gather("the start of training", (settings, len(self.losses))))) > 1:
+            raise ValueError(
+                "the ranks differ in their options, their data or the checkpoint that they found; keep "
+                "--data and --out where every machine sees the same files"
+            )
+
     def train(self, checkpoint: Path) -> None:
         from tqdm import tqdm
 
         steps = self.settings.epochs * len(self.loader)
-        bar = tqdm(total=steps, initial=len(self.losses), unit="step", disable=None, leave=False)
+        hidden = None if self.job.rank == 0 else True  # None leaves it to whether there is a terminal
+        bar = tqdm(total=steps, initial=len(self.losses), unit="step", disable=hidden, leave=False)
         saved_at = time.monotonic()
         with bar, _deferred_interrupts() as interrupted:
             while len(self.history) < self.settings.epochs:
@@ -95,32 +116,43 @@ class Run:
                 bar.set_description(epoch)
                 self.model.train()
                 for images, labels in self.loader:
-                    self.optimizer.lr = self.settings.lr * _schedule(len(self.losses), steps)
-                    self.losses.append(_finite(self.step(images, labels).item()))
+                    rate = self.settings.lr * _schedule(len(self.losses), steps)
+                    for group, factor in zip(self.adam.param_groups, (1, _HEAD_RATE)):
+                        group["lr"] = rate * factor
+                    loss = self.step(images, labels).item() * (labels.shape[0] / self.batch_size)
+                    is_due = time.monotonic() - saved_at > _SECONDS_BETWEEN_CHECKPOINTS
+                    # A signal or a clock may tell one rank before the others, and all must act together.
+                    news = self.job.gather("the end of a step", (loss, interrupted.is_set(), is_due))
+                    loss, must_stop, must_save = map(sum, zip(*news))
+                    self.losses.append(_finite(loss))
                     bar.set_postfix_str(f"loss {self.losses[-1]:.3f}", refresh=False)
                     bar.update()
-                    if interrupted.is_set():
+                    if must_stop:
                         self.save(checkpoint)
                         raise KeyboardInterrupt("interrupted; add --resume to go on from here")
-                    if time.monotonic() - saved_at > _SECONDS_BETWEEN_CHECKPOINTS:
+                    if must_save:
                         saved_at = self.save(checkpoint)
                 self.history.append(result := self.test())
                 saved_at = self.save(checkpoint)
                 accuracy = f"{self.examples.held_out} accuracy {result['test_accuracy']:.2%}"
-                bar.write(f"{epoch}: loss {result['train_loss']:.4f}, {accuracy}", file=sys.stderr)
+                if self.job.rank == 0:
+                    bar.write(f"{epoch}: loss {result['train_loss']:.4f}, {accuracy}", file=sys.stderr)
 
     def test(self) -> dict[str, float]:
         self.model.eval()
+        self.optimizer.average_buffers()
         size = max(self.settings.batch_size, _TEST_PIXELS // math.prod(self.model.preprocessing.size))
         total_loss, pairs = 0.0, []
         for images, labels in batches(*self.examples.test, size=size):
-            loss, predicted = self.judge(images, labels)
-            total_loss += _finite(loss.item())
-            pairs.append([labels.numpy(), predicted.numpy()])
-        true, predicted = self.predictions = np.concatenate(pairs, axis=1)
+            if labels.size:  # a short last batch may leave a rank nothing
+                loss, predicted = self.judge(images, labels)
+                total_loss += loss.item()
+                pairs.append([labels.numpy(), predicted.numpy()])
+        totals, shares = zip(*self.job.gather("the end of a test", (total_loss, pairs)))
+        true, predicted = self.predictions = np.concatenate([x for share in shares for x in share], axis=1)
         return {
             "train_loss": float(np.mean(self.losses[-len(self.loader) :])),
-            "test_loss": total_loss / len(true),
+            "test_loss": _finite(sum(totals)) / len(true),
             "test_accuracy": float(np.mean(true == predicted)),
         }
 
@@ -132,6 +164,9 @@ class Run:
 
     def save(self, path: Path) -> float:
         """Write a checkpoint, and return the time. `models.load` reads it as a model, too."""
+        self.optimizer.average_buffers()
+        if self.job.rank > 0:
+            return time.monotonic()
         state = {
             "version": _CHECKPOINT_VERSION,
             "settings": asdict(self.settings),
@@ -168,6 +203,14 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
     if state["version"] != _CHECKPOINT_VERSION:
         raise ValueError(f"{path} has format version {state['version']}; upgrade froog to read it")
     return state
+
+
+def _parameter_groups(model: Classifier, settings: Settings) -> list[dict[str, Any]]:
+    """In fine-tuning the last layer is a group of its own: it starts from nothing, and must learn faster."""
+    if not settings.pretrained and settings.weights is None:
+        return [{"params": list(model.parameters())}]
+    body = [each for name, each in model.named_parameters() if not name.startswith(f"{model._head}.")]
+    return [{"params": body}, {"params": list(getattr(model, model._head).parameters())}]
 
 
 def _schedule(step: int, steps: int) -> float:

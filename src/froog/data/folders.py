@@ -98,8 +98,10 @@ def image_folder(
 
 
 def decoding_threads() -> int:
+    from froog.backends.cpu import threads
+
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(cores, 16)
+    return max(1, min(cores // threads.ranks_on_cores, 16))
 
 
 def _class_name(name: str) -> str:

@@ -66,7 +66,7 @@ def batch_norm(
         return _fused.scale_shift(x, view(scale, *shape), view(shift, *shape)).astype(source.dtype)
 
     count = x.shape[0] * math.prod(x.shape[2:])
-    if count < 2:
+    if count == 1:
         raise ValueError(
             f"batch_norm: training needs more than one value for each channel, but the input is {x.shape}; "
             f"use a larger batch, or call eval()"
@@ -74,6 +74,8 @@ def batch_norm(
     for running in running_mean, running_var:
         expect_shape("batch_norm", f"for an input of {x.shape}, running statistics", running, channels)
     weight, bias = _affine("batch_norm", x, weight, bias, channels, shape)
+    if count == 0:  # such as a rank's share of a short last batch; it leaves the statistics alone
+        return (x * weight + bias).astype(source.dtype)
     y, mean, variance = _fused.normalize(x, weight, bias, axes=(0, *range(2, x.ndim)), eps=float(eps))
     with using(recording=False):
         for running, seen in (running_mean, mean), (running_var, variance * (count / (count - 1))):
