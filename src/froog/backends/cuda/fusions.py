@@ -27,7 +27,7 @@ def _add_bias(node: Node, uses: Counter[Node]) -> None:
     if product.op != "matmul" or len(product.inputs) > 2 or uses[product] > 1 or row.op != "broadcast":
         return
     (bias,) = row.inputs
-    # A vector that is no view is aligned, and for 16-bit floats with whole rows there always is such a kernel.
+    # A vector that is no view is aligned, and 16-bit floats in whole rows always have such a kernel.
     is_plain = bias.op not in VIEWS and bias.shape == product.shape[1:]
     whole_rows = all(size % 8 == 0 for x in product.inputs for size in x.shape)
     if is_plain and whole_rows and len(node.shape) == 2 and is_half(node.dtype) and for_library(product):
