@@ -46,7 +46,7 @@ def materialize(graph: Graph, frozen: set[Node], most_buffers: int) -> dict[Node
             if _repeats(x) or node.op == "gather" and position == 0 and node.size > x.size:
                 repeated.add(base(x))
 
-    stored: dict[Node, frozenset[Node]] = {}
+    stored: set[Node] = set()
     formulas: dict[Node, Formula] = {}
 
     def formula_of(node: Node) -> Formula:
@@ -55,7 +55,7 @@ def materialize(graph: Graph, frozen: set[Node], most_buffers: int) -> dict[Node
         return Formula(inlined, frozenset().union(*(part.sources for part in parts)))
 
     def store(node: Node) -> None:
-        stored[node] = formula_of(node).sources
+        stored.add(node)
         formulas[node] = Formula(frozenset(), frozenset([node]))
 
     def worth_storing(node: Node, formula: Formula) -> bool:
@@ -104,7 +104,15 @@ def materialize(graph: Graph, frozen: set[Node], most_buffers: int) -> dict[Node
             formulas[node] = formula_of(node)
         else:
             store(node)
-    return stored
+    return _in_order(graph, stored)
+
+
+def _in_order(graph: Graph, stored: set[Node]) -> dict[Node, frozenset[Node]]:
+    """A node may be stored after some of its users were seen, which then read it rather than its sources."""
+    reads: dict[Node, frozenset[Node]] = {}
+    for node in graph.nodes:
+        reads[node] = frozenset().union(*([x] if x in stored else reads[x] for x in node.inputs))
+    return {node: reads[node] for node in graph.nodes if node in stored}
 
 
 def _widens(node: Node) -> bool:
