@@ -70,6 +70,8 @@ def _choose(problem: Product, target: Target, itemsize: int) -> tuple[Tile, int]
 
     shortest = target.launch_cycles // 96  # a part of K that is worth a second launch
 
+    registers = 16 * itemsize if target.emulated else target.register_bytes
+
     def estimate(tile: Tile) -> tuple[float, Tile, int]:
         tiles = batch * ceil_div(m, tile.rows) * ceil_div(n, tile.columns)
         room = target.units * 512 // tile.threads
@@ -87,7 +89,7 @@ def _choose(problem: Product, target: Target, itemsize: int) -> tuple[Tile, int]
         for tile in TILES
         if tile.threads <= target.threads
         and tile.shared_bytes(itemsize) <= target.shared_bytes
-        and tile.quads_down * tile.quads_across * 16 * itemsize <= target.register_bytes
+        and tile.quads_down * tile.quads_across * 16 * itemsize <= registers
     ]
     return min(map(estimate, fitting or TILES[-1:]))[1:]
 

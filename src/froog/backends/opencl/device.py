@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import os
 from collections import deque
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from importlib import resources
 from typing import Any
 
@@ -126,13 +128,21 @@ class OpenCLBackend(GpuBackend):
     def commands(self, launches: Sequence[Launch]) -> list[Command]:
         sources = [self.source(launch) for launch in launches]
         new = [source for source in dict.fromkeys(sources) if source not in self.compiled]
-        if new:  # together, since starting the compiler costs more than a kernel
-            names = [f"froog{number}" for number in range(len(new))]
-            text = "".join(source.replace("void froog", f"void {name}") for source, name in zip(new, names))
-            program = cl.Program(self.context, self.header + text).build(self.options)
-            self.compiled.update((source, (program, name)) for source, name in zip(new, names))
+        # Starting the compiler costs more than a kernel, so each thread takes several.
+        parts = min(len(new) // 4, os.cpu_count() or 1, 8)
+        if parts > 1:
+            with ThreadPoolExecutor(parts) as pool:
+                list(pool.map(self.compile, (new[part::parts] for part in range(parts))))
+        elif new:
+            self.compile(new)
         kernels = [cl.Kernel(*self.compiled[source]) for source in sources]
         return [_Command(kernel, launch, self.failure.memory) for kernel, launch in zip(kernels, launches)]
+
+    def compile(self, sources: list[str]) -> None:
+        names = {source: f"froog{number}" for number, source in enumerate(sources)}
+        text = "".join(source.replace("void froog", f"void {name}") for source, name in names.items())
+        program = cl.Program(self.context, self.header + text).build(self.options)
+        self.compiled.update({source: (program, name) for source, name in names.items()})
 
     def submit(self, commands: Sequence[_Command]) -> None:
         enqueue, queue = cl.enqueue_nd_range_kernel, self.queue
