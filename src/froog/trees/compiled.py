@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import dataclasses
 import functools
 from ctypes import c_double, c_int64, c_uint64, c_void_p
 from pathlib import Path
@@ -22,8 +21,8 @@ class _Grower(ctypes.Structure):
     _fields_ = [
         (name, kind)
         for kind, names in (
-            (c_void_p, "parallel by_row by_column stats labels rows spare_rows order queue free_slots"),
-            (c_void_p, "nodes splits totals blank slots"),
+            (c_void_p, "parallel by_row by_column bin_counts stats labels rows spare_rows order queue"),
+            (c_void_p, "free_slots nodes splits totals blank slots"),
             (c_int64, "height features row_count outputs width free_count threads"),
             (c_int64, "max_leaves max_depth max_features min_split min_leaf best_first"),
             (c_uint64, "seed"),
@@ -78,6 +77,8 @@ class Grower:
         self.arrays = {"by_row": bins, "by_column": by_column} | (
             {} if labels is None else {"labels": labels}
         )
+        # Adding one wraps the bin of missing values round to zero.
+        self.arrays["bin_counts"] = np.array([(column + 1).max() for column in by_column], np.uint8)
 
     def _histograms(self, name: str, count: int) -> None:
         size = count * BINS * self.width
@@ -117,7 +118,7 @@ class Grower:
             seed=seed,
             noise=NOISE,
             **{name: array.ctypes.data for name, array in arrays.items()},
-            **dataclasses.asdict(rules),
+            **vars(rules),
         )
         count = self.library.grow(ctypes.byref(grower))
         return arrays["nodes"][:count], arrays["totals"][:count, : PULL + self.outputs]

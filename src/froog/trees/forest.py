@@ -44,16 +44,19 @@ class Forest(Estimator):
             self._baseline = np.array([np.average(target, weights=weight)])
             labels, pull = None, target - self._baseline
         outputs, workers, own = len(self._baseline), min(threads, count), threading.local()
+        uneven = np.ptp(weight) > 0
 
         def grow(seed: int) -> tuple[Trees, np.ndarray, np.ndarray | None]:
             if not hasattr(own, "builder"):
                 own.builder = Builder(table, threads // workers, labels, outputs)
-            random, times = np.random.default_rng(seed), np.ones(len(rows), int)
-            if self.bootstrap:
+            random = np.random.default_rng(seed)
+            if not self.bootstrap:
+                times = weight
+            elif uneven:  # in a deep tree, a weight has little effect unless it decides which rows are there
+                times = random.multinomial(draws, weight / weight.sum())
+            else:
                 times = np.bincount(random.integers(len(rows), size=draws), minlength=len(rows))
-            grown = own.builder.build(
-                pull * weight * times, weight * times, np.flatnonzero(times), rules, random
-            )
+            grown = own.builder.build(pull * times, times, np.flatnonzero(times), rules, random)
             grown.tree.values /= count
             return grown.tree, shares(grown.gains), times == 0 if self.oob_score else None
 

@@ -25,7 +25,7 @@ typedef struct {
 // The same fields in the same order as in compiled.py, which owns all the memory.
 typedef struct {
   Parallel *parallel;
-  const uint8_t *by_row, *by_column;
+  const uint8_t *by_row, *by_column, *bin_counts;
   const double (*stats)[2];  // pull and weight
   const int32_t *labels;     // the output that each row pulls on, or null if there is one
   int32_t *rows, *spare_rows, *order, *queue, *free_slots;
@@ -128,10 +128,11 @@ INLINE void search_group(const Search *s, int64_t first, int64_t count, bool sin
         for (uint64_t bits = hit[j][word]; bits; bits &= bits - 1)
           used[found++] = word * 64 + __builtin_ctzll(bits);
     } else {
-      for (int bin = 0; bin < BINS; bin++) {
+      for (int bin = 0, bins = g->bin_counts[s->features[first + j]]; bin < bins; bin++) {
         used[found] = bin;
         found += cells[bin * width + COUNT] > 0;
       }
+      if (cells[MISSING * width + COUNT] > 0) used[found++] = MISSING;
     }
     g->splits[first + j] = best_cut(s, cells, used, found, single ? 1 : g->outputs);
     if (borrowed)

@@ -55,21 +55,28 @@ class Objective:
         self.loss, self.target, self.at = loss, _tensor(target), at
         self.compiled: dict[str, Any] = {}
         self.reduced = self.coupled = self.once_differentiable = False
-        with froog.no_grad():
-            self._inspect(np.tile(start, (len(target), 1)))
+        self._inspect(np.tile(start, (len(target), 1)))
 
     def _call(self, prediction: Tensor, target: Tensor) -> Tensor:
         return self.loss(prediction[:, 0] if prediction.shape[1] == 1 else prediction, target)
 
-    def _inspect(self, raw: np.ndarray) -> None:
-        """Find out what kind of result the loss gives."""
-        raw = raw + np.random.default_rng(0).uniform(0, 0.1, raw.shape)  # so that no two rows are alike
-        result = self._call(_tensor(raw), self.target)
+    def _checked(self, prediction: Tensor) -> Tensor:
+        result = self._call(prediction, self.target)
         if not (isinstance(result, Tensor) and froog.isdtype(result.dtype, "real floating")):
             got = result.dtype if isinstance(result, Tensor) else type(result).__name__
             raise TypeError(
                 f"{self.at} the loss must return a float Tensor, not {got}; use froog's functions"
             )
+        if not result.requires_grad:
+            raise ValueError(
+                f"{self.at} the loss has no gradient; compute it from the prediction, in tensors"
+            )
+        return result
+
+    def _inspect(self, raw: np.ndarray) -> None:
+        """Find out what kind of result the loss gives."""
+        raw = raw + np.random.default_rng(0).uniform(0, 0.1, raw.shape)  # so that no two rows are alike
+        result = froog.vjp(self._checked, _tensor(raw))[0]
         if result.shape in ((len(raw),), (len(raw), 1), raw.shape):
             return
         if result.size != 1:
