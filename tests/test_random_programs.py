@@ -39,3 +39,12 @@ def test_an_integer_power_wraps_around(device, dtype):
         Tensor(base, device=device), Tensor(exponent, device=device)
     )
     assert [x.tolist() for x in found] == [(base**exponent).tolist(), (base**70).tolist()]
+
+
+def test_a_value_that_is_stored_for_a_later_user_is_ready_for_an_earlier_one(device):
+    def program(a, b):
+        row = a @ b
+        return row @ froog.concat([row, row], axis=-1).reshape((4, 33, 2))
+
+    a, b = (Tensor(np.random.randint(3, size=(4, 1, n)), dtype="float16", device=device) for n in (1, 33))
+    assert froog.jit(program)(a, b).tolist() == program(a, b).tolist()

@@ -11,7 +11,7 @@ import time
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 
-from fuzzing import checks, sanitized
+from fuzzing import aarch64, checks, sanitized
 
 
 def _arguments():
@@ -25,6 +25,7 @@ def _arguments():
     )
     parser.add_argument("--no-pytorch", action="store_true")
     parser.add_argument("--sanitize", action="store_true", help="with gcc's AddressSanitizer and UBSan")
+    parser.add_argument("--aarch64", action="store_true", help="cross-compiled, under qemu")
     return parser.parse_args()
 
 
@@ -40,6 +41,8 @@ def _check(options, deadline, seeds):
         return [], Counter()
     if options.sanitize:
         sanitized.separate_storages()
+    if options.aarch64:
+        aarch64.emulate()
     return checks.check(seeds, options.device, options.eager, not options.no_pytorch)
 
 
@@ -47,8 +50,8 @@ def main():
     options = _arguments()
     if options.sanitize and "ASAN_OPTIONS" not in os.environ:
         return _again_with_sanitizers()
-    if options.sanitize:
-        os.environ.pop("LD_PRELOAD", None) if options.jobs == 1 else None  # it would slow the compiler
+    if options.sanitize and options.jobs == 1:
+        os.environ.pop("LD_PRELOAD", None)  # it would slow the compiler
     first, last = map(int, options.seeds.split(":"))
     batches = [range(start, min(start + checks.BATCH, last)) for start in range(first, last, checks.BATCH)]
     job = functools.partial(_check, options, time.time() + options.seconds)

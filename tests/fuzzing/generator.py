@@ -23,7 +23,7 @@ _LARGE_SHAPES = [
     (3, 150, 160),
     (4, 18, 31, 32),
 ]
-_FLOAT_FUNCTIONS = "negative relu absolute floor sqrt exp expm1 log log1p sin cos tanh sigmoid erf"
+_UNARY = "negative relu absolute floor sqrt exp expm1 log log1p sin cos tanh sigmoid erf"
 _ARITHMETIC = ["add", "subtract", "multiply"] * 3 + [
     "maximum",
     "minimum",
@@ -33,10 +33,10 @@ _ARITHMETIC = ["add", "subtract", "multiply"] * 3 + [
 ]
 _BITWISE = ["bitwise_and", "bitwise_or", "bitwise_xor"]
 _MOVES = {
-    "unary": 6, "binary": 12, "compare": 2, "where": 3, "cast": 3, "bitcast": 0.4, "random_bits": 0.3, "iota": 0.7,
-    "reduce": 6, "normalize": 3, "cumsum": 1.5, "argsort": 0.7, "reshape": 5, "permute": 5, "broadcast": 1.5,
-    "slice": 4, "pad": 3, "concat": 2, "windows": 2, "overlap_add": 1, "gather": 2, "scatter": 2, "matmul": 3,
-    "conv": 2, "identity": 1, "assign": 4, "backward": 1.5,
+    "unary": 6, "binary": 12, "compare": 2, "where": 3, "cast": 3, "bitcast": 0.4, "random_bits": 0.3,
+    "iota": 0.7, "reduce": 6, "normalize": 3, "cumsum": 1.5, "argsort": 0.7, "reshape": 5, "permute": 5,
+    "broadcast": 1.5, "slice": 4, "pad": 3, "concat": 2, "windows": 2, "overlap_add": 1, "gather": 2,
+    "scatter": 2, "matmul": 3, "conv": 2, "identity": 1, "assign": 4, "backward": 1.5,
 }  # fmt: skip
 _NOT_PLAIN = ("bitcast", "random_bits", "assign")
 
@@ -157,7 +157,7 @@ class _Writer:
 
     def unary(self):
         x = self.pick("fiu")
-        self.let(f"P.{self.rng.choice(_FLOAT_FUNCTIONS.split()[: None if x.kind == 'f' else 3])}({x})")
+        self.let(f"P.{self.rng.choice(_UNARY.split()[: None if x.kind == 'f' else 3])}({x})")
 
     def binary(self):
         x = self.pick()

@@ -24,6 +24,7 @@ class Shaken(Reference):
 
     def __init__(self, seed):
         self.rng = np.random.default_rng(seed)
+        self.coarse = seed == 3  # noise breaks ties, and rounding to fewer bits makes them
 
     def run(self, primitive, inputs, params):
         result, name = super().run(primitive, inputs, params), primitive.name
@@ -37,7 +38,12 @@ class Shaken(Reference):
             )
             step = {"float64": 1e-13, "float32": 6e-7, "float16": 1e-3, "bfloat16": 8e-3}[result.dtype.name]
             scale = scale * step + (1e-300 if result.itemsize == 8 else 1e-44) * (scale > 0)
-            moved = moved + np.where(np.isfinite(scale), scale, 0) * self.rng.uniform(-1, 1, moved.shape)
+            scale = np.where(np.isfinite(scale), scale, 0)
+            if self.coarse:
+                grid = np.ldexp(1.0, np.frexp(scale)[1])
+                moved = np.where(scale > 0, np.round(moved / grid) * grid, moved)
+            else:
+                moved = moved + scale * self.rng.uniform(-1, 1, moved.shape)
         if name.startswith("conv"):  # a kernel may skip the padding, where NumPy gets 0 * inf
             moved = np.where(np.isnan(moved) & (self.rng.random() < 0.5), 0, moved)
         zeros = self.rng.choice([0.0, -0.0], moved.shape)

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from froog import backends, dtypes, nesting
+from froog.compiler import interrupts
 from froog.compiler.capture import Capture, Trace
 from froog.compiler.floats import LateFloat
 from froog.compiler.guards import Survey
@@ -38,6 +39,9 @@ class Programs:
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         with self.lock:
             found = self.find(args, kwargs)
+            if found and found[0].stores_afterwards:
+                with interrupts.deferred():
+                    return found[0].run(found[1])
             if found:
                 return found[0].run(found[1])
         return self.function(*args, **kwargs)

@@ -63,7 +63,12 @@ def _on_cpu(primitive: Primitive, arrays: Sequence[np.ndarray], params: dict[str
         return primitive.evaluate(arrays, params)
     arrays = [x if x.flags.aligned else x.copy() for x in arrays]
     specs = tuple([(x.shape, x.dtype, tuple([step // x.itemsize for step in x.strides])) for x in arrays])
-    return _operation(backend, primitive, specs, *params.items())(arrays)
+    try:
+        operation = _operation(backend, primitive, specs, *params.items())
+    except backends.DeviceError as problem:
+        backend.leave_to_numpy(problem)
+        return primitive.evaluate(arrays, params)
+    return operation(arrays)
 
 
 @functools.lru_cache(maxsize=4096)

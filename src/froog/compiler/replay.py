@@ -92,6 +92,10 @@ class Replay:
             (put, [_Carried(index[x]) if isinstance(x, Outside) else x for x in leaves], structure)
             for put, leaves, structure in trace.assignments
         ]
+        # Such state would fall behind the weights if Ctrl-C came between the program and Python's part.
+        self.stores_afterwards = bool(self.assignments) or any(
+            x.value and not x.in_place for x in self.bindings
+        )
         self.wandering = any(x.variable or x.parent is not None for x in self.bindings)
         self.changed = [
             (i, x) for i, x in enumerate(self.bindings) if x.value or x.writes_grad or x.stepped is not None

@@ -54,6 +54,11 @@ class Placeholder:
         )
 
     def escaped(self) -> TraceError:
+        if self.tracer.active:
+            return TraceError(
+                f"jit: this tensor has no value while a function that sets it, at {self.node.line}, is being "
+                f"traced. If another thread is doing that, call the function once before starting threads."
+            )
         return TraceError(
             f"jit: this tensor, made at {self.node.line}, was kept from the tracing of a jitted function and "
             f"has no value. Return it from the function, alone or in a list, tuple or dict."

@@ -64,7 +64,7 @@ def load(name: str | None = None, weights: Weights | None = None) -> Any:
     metadata = formats._metadata(path)
     try:
         if _DESCRIPTION_KEY in metadata:
-            model = _from_description(json.loads(metadata[_DESCRIPTION_KEY]))
+            model = _from_description(json.loads(metadata[_DESCRIPTION_KEY]), state)
         else:
             with nn.init._skipped():
                 model, state = foreign.recognise(state, _read_config(config_path), f"{name} {path.name}")
@@ -184,13 +184,14 @@ def _tensors_in(path: Path) -> dict[str, Tensor]:
     return tensors
 
 
-def _from_description(description: dict[str, Any]) -> Classifier | GPT2:
+def _from_description(description: dict[str, Any], state: dict[str, Tensor]) -> Classifier | GPT2:
     if description["version"] != _VERSION:
         raise ValueError(f"its format has version {description['version']}; upgrade froog to read it")
     family, options = _FAMILIES[description["family"]], description["options"]
-    with nn.init._skipped():
+    # With room to spare, so that a file that only lacks a few weights gets an error that names them.
+    with nn.init._skipped(2 * sum(tensor.size for tensor in state.values()) + 100_000):
         if family is GPT2:
             return GPT2(**options)
-        model = family(classes=description["classes"], **options)
+        model = family(classes=list(description["classes"]), **options)
     model.preprocessing = Preprocessing(**description["preprocessing"])
     return model

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -19,16 +20,18 @@ __all__ = [
 ]  # fmt: skip
 
 _drawing = ContextVar("drawing", default=True)
+_room = ContextVar("room", default=math.inf)  # for the cells of new parameters
 
 
 @contextmanager
-def _skipped() -> Iterator[None]:
-    """Leave out the random draws, for a model whose weights are about to be loaded."""
-    token = _drawing.set(False)
+def _skipped(weights: float = math.inf) -> Iterator[None]:
+    """Leave out the random draws, for a model into which at most so many `weights` are about to be loaded."""
+    token, room = _drawing.set(False), _room.set(weights)
     try:
         yield
     finally:
         _drawing.reset(token)
+        _room.reset(room)
 
 
 def _fill(tensor: Tensor, values: np.ndarray) -> Tensor:
@@ -41,6 +44,9 @@ def _draw(tensor: Tensor, draw: Callable[[], np.ndarray]) -> Tensor:
 
 def _parameter(*shape: int, value: float = 0, bound: float = 0) -> Parameter:
     """A float32 parameter: `value` everywhere, or uniform within `bound`."""
+    _room.set(_room.get() - math.prod(map(operator.index, shape)))
+    if _room.get() < 0:
+        raise ValueError("it describes a model with more weights than it holds")
     parameter = Parameter(np.full(shape, value, np.float32) if value else np.zeros(shape, np.float32))
     if bound:
         uniform_(parameter, -bound, bound)

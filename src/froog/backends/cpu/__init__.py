@@ -42,6 +42,7 @@ _LARGE = 32768  # elements; below it, NumPy's start costs less than ours
 class Cpu(Backend):
     name = "cpu"
     is_accelerator = False
+    _eager_kernels = True
 
     @functools.cached_property
     def _problem(self) -> str | None:
@@ -70,13 +71,20 @@ class Cpu(Backend):
 
     def beats_numpy(self, primitive: Primitive, arrays: Sequence[np.ndarray], params: dict[str, Any]) -> bool:
         """Whether an eager operation is worth a compiled kernel."""
-        if primitive.name in _LEFT_TO_NUMPY:
+        if primitive.name in _LEFT_TO_NUMPY or not self._eager_kernels:
             return False
         if primitive.name in _PRODUCTS:  # even small ones, so that BLAS's threads never fight with ours
             return dtypes.is_float(arrays[0].dtype) and self.can_compile()
         if primitive.name in ("exp", "log", "tanh", "expm1", "log1p") and arrays[0].itemsize == 8:
             return False
         return max(array.size for array in arrays) >= _LARGE and self.can_compile()
+
+    def leave_to_numpy(self, problem: DeviceError) -> None:
+        """The compiler has stopped working, as when the disk fills up. Eager code can go on without it."""
+        self._eager_kernels = False
+        warnings.warn(
+            f"froog's eager operations go on with NumPy alone, more slowly. {problem}", stacklevel=2
+        )
 
     def allocate(self, size: int, dtype: DType) -> np.ndarray:
         return aligned_bytes(size * dtype.itemsize)

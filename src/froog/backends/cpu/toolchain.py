@@ -70,6 +70,16 @@ def _identity() -> str:
 
 
 def load(text: str, *flags: str) -> ctypes.CDLL:
+    try:
+        return _load(text, flags)
+    except OSError as error:
+        raise DeviceError(
+            f"The C compiler could not be run ({error}). It must be a program, and needs room in the "
+            f"temporary folder, which TMPDIR can move."
+        ) from None
+
+
+def _load(text: str, flags: tuple[str, ...]) -> ctypes.CDLL:
     path = store.path_for(text, *flags, _identity(), suffix=".so")
     code = store.read(path)
     if code is not None:
