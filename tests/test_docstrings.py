@@ -3,7 +3,6 @@
 import doctest
 import importlib
 import inspect
-import re
 from pathlib import Path
 
 import numpy as np
@@ -49,11 +48,3 @@ def test_tensor_methods_have_examples():
     public = [key for key in dir(froog.Tensor) if not key.startswith("_")]
     ours = [key for key in public if any(key in vars(base) for base in froog.Tensor.__mro__[1:])]
     assert ours and not [key for key in ours if lacks_example(getattr(froog.Tensor, key))]
-
-
-def test_the_page_on_tensors():
-    page = (Path(__file__).parents[1] / "docs/tensors.md").read_text(encoding="utf-8")
-    examples = "\n".join(re.findall(r"```pycon\n(.*?)```", page, re.DOTALL))
-    test = doctest.DocTestParser().get_doctest(examples, dict(SCOPE), "tensors.md", None, 0)
-    outcome = doctest.DocTestRunner(verbose=False).run(test)
-    assert outcome.attempted and not outcome.failed

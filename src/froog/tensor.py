@@ -64,22 +64,27 @@ class Tensor(Methods):
 
     @property
     def shape(self) -> Shape:
+        """The size of each axis."""
         return self._buffer.shape
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return len(self._buffer.shape)
 
     @property
     def size(self) -> int:
+        """The number of elements."""
         return math.prod(self._buffer.shape)
 
     @property
     def dtype(self) -> DType:
+        """The element type, which is a NumPy dtype."""
         return self._buffer.dtype
 
     @property
     def device(self) -> str:
+        """Where the values are, such as "cpu" or "cuda:1"."""
         return self._buffer.device
 
     # Reading values
@@ -123,6 +128,8 @@ class Tensor(Methods):
 
     def to(self, device: str) -> Tensor:
         """The values on `device`, such as "cpu" or "cuda". Gradients flow back."""
+        if isinstance(device, (np.dtype, type)):
+            raise TypeError(f"to: expected a device, not {device}; for another element type, use astype")
         device = backends.resolve(device)
         return self._alias() if device == self.device else primitives.transfer(self, device=device)
 
@@ -134,6 +141,7 @@ class Tensor(Methods):
 
     @property
     def requires_grad(self) -> bool:
+        """Whether gradients reach this tensor. Setting it to False cuts the tensor from its history."""
         return self._node is not None
 
     @requires_grad.setter
@@ -165,6 +173,8 @@ class Tensor(Methods):
         The tensor must have one element, unless its own `.grad` was set to start from (which
         `allow_fill=False` insists on). With `accumulate=True`, gradients add to those already there.
         """
+        if isinstance(allow_fill, (Tensor, np.ndarray)):
+            raise TypeError("backward: to start from a gradient, set this tensor's .grad first")
         context.mode.touch(self, "backward")
         if self._node is None:
             raise RuntimeError(
