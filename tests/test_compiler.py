@@ -80,8 +80,19 @@ def test_frozen_inference_is_one_call_for_each_convolution():
     blocks = [(nn.Conv2d(8, 8, 3, padding=1), nn.BatchNorm2d(8), nn.SiLU()) for _ in range(3)]
     model = nn.Sequential(*(layer for block in blocks for layer in block)).eval()
     plan = plan_of(model, Tensor.randn(2, 8, 9, 9), frozen=True)
-    # Around them, one copy into channels-last and one out of it.
-    assert [isinstance(step, Call) for step in plan.steps] == [False, True, True, True, False]
+    assert [isinstance(step, Call) for step in plan.steps] == [False, True, True, True]  # after a copy
+    channels_last = Tensor(np.zeros((2, 9, 9, 8), np.float32).transpose(0, 3, 1, 2))
+    assert len(plan_of(model, channels_last, frozen=True).steps) == 3
+
+
+def test_arguments_may_come_in_any_order_in_memory():
+    bump = froog.jit(lambda x, y: (x * 2, y.assign(y + x)))
+    cells = np.arange(24, dtype=np.float32)
+    for shape, axes in [((4, 2, 3), (1, 2, 0)), ((2, 3, 4), (0, 1, 2)), ((3, 4, 2), (2, 0, 1))] * 2:
+        x = cells.reshape(shape).transpose(axes)
+        y = Tensor(x)
+        np.testing.assert_array_equal(bump(Tensor(x), y)[0].numpy(), x * 2)
+        np.testing.assert_array_equal(y.numpy(), x * 2)
 
 
 def test_weights_are_updated_where_they_lie():

@@ -95,6 +95,14 @@ def test_functions_are_accurate_over_all_floats(name):
     np.testing.assert_allclose(found, expected, rtol=8e-7, atol=1.2e-38)
 
 
+def test_exp_is_accurate_in_float64():
+    x = np.array([*np.linspace(-750, 712, 30001), np.inf, -np.inf, np.nan, 1e300, -1e300, 1e-20])
+    with np.errstate(all="ignore"):
+        np.testing.assert_allclose(
+            froog.jit(froog.exp)(Tensor(x)).numpy(), np.exp(x), rtol=5e-16, atol=1e-323
+        )
+
+
 @pytest.mark.parametrize("name", ["float16", "bfloat16"])
 def test_halves_convert_exactly(name):
     dtype = getattr(froog, name)

@@ -22,6 +22,7 @@ from froog.tensor import Tensor, wrap
 
 _MOST_PROGRAMS = 64  # for each function; the one used longest ago goes first
 _TRACES_BEFORE_WARNING = 10
+_ARRAYS = {Tensor, np.ndarray}
 # Tracing borrows the tensors that it reaches, so only one thread does it at a time.
 _tracing = threading.RLock()
 
@@ -48,7 +49,10 @@ class Programs:
 
     def find(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Replay, list[Tensor]] | None:
         """The program for these arguments and its tensors; None on a CPU without a compiler."""
-        given, structure = nesting.flatten((args, kwargs))
+        if kwargs or not _ARRAYS.issuperset(map(type, args)):
+            given, structure = nesting.flatten((args, kwargs))
+        else:
+            given, structure = list(args), _positional(len(args))
         if not self.traces:
             survey = self.survey(given)
             if _device(survey) == "cpu" and not backends.get("cpu").can_compile():  # type: ignore[attr-defined]
@@ -74,7 +78,8 @@ class Programs:
 
     def describe(self, given: list[Any]) -> tuple[list[Any], list[Any]]:
         """The arguments with arrays as tensors, and all that a program assumes about them."""
-        leaves, key, first = [], [], dict[int, int]()
+        leaves, key = [], []
+        first: dict[int, int] = {}
         for number, leaf in enumerate(given):
             alias = first.setdefault(id(leaf), number)
             if isinstance(leaf, np.ndarray) and leaf.dtype.kind in "biuf":
@@ -144,6 +149,11 @@ class Programs:
             self.by_key[oldest].pop()
             if not self.by_key[oldest]:
                 del self.by_key[oldest]
+
+
+@functools.cache
+def _positional(count: int) -> nesting.Structure:
+    return nesting.flatten(((None,) * count, {}))[1]
 
 
 def _wants_gradient(tensor: Tensor) -> bool:

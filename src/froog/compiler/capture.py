@@ -11,6 +11,7 @@ import numpy as np
 
 from froog import autograd, nesting
 from froog.backends.base import DeviceBuffer
+from froog.compiler import strides as S
 from froog.compiler.floats import LateFloat
 from froog.compiler.graph import Graph, Node
 from froog.compiler.guards import MISSING, Slot, Survey, memory_of, same
@@ -62,6 +63,14 @@ class Trace:
     backward_passes: int
 
 
+def permuted_strides(buffer: Buffer) -> Shape | None:
+    """The strides of a transposed or channels-last array, which a CPU program reads as it lies."""
+    if type(buffer) is not np.ndarray or buffer.flags.c_contiguous or not buffer.flags.aligned:
+        return None
+    strides = tuple([step // buffer.itemsize for step in buffer.strides])
+    return strides if S.is_dense(buffer.shape, strides, S.order_of(buffer.shape, strides)) else None
+
+
 class Capture(Tracer):
     def __init__(self, survey: Survey) -> None:
         super().__init__()
@@ -75,7 +84,7 @@ class Capture(Tracer):
         self.first_pass = Tensor._backward_passes[0]
 
     def argument(self, number: int, given: Tensor, device: str, with_gradient: bool) -> Tensor:
-        tensor = wrap(self.input(given.shape, given.dtype, device))
+        tensor = wrap(self.input(given.shape, given.dtype, device, permuted_strides(given._buffer)))
         if with_gradient:
             tensor._own(autograd.Node((), (), tensor.shape))
         tensor._grad, tensor._stepped, tensor._is_parameter = given._grad, given._stepped, given._is_parameter
@@ -96,7 +105,8 @@ class Capture(Tracer):
     def _find(self, tensor: Tensor) -> Outside | None:
         buffer = tensor._buffer
         if id(tensor) not in self.outside and isinstance(buffer, (np.ndarray, DeviceBuffer)):
-            return self._register(tensor, self.input(buffer.shape, buffer.dtype, buffer.device))
+            strides = permuted_strides(buffer)
+            return self._register(tensor, self.input(buffer.shape, buffer.dtype, buffer.device, strides))
         return self.outside.get(id(tensor))
 
     # The Mode
@@ -210,6 +220,7 @@ class Capture(Tracer):
 
     def _collect(self, returned: Any, frozen: bool) -> Trace:
         result = self._outputs(returned)
+        results = len(self.outputs)
         assigned = self._assigned()
         assignments = [(slot.put, *self._assignment(value)) for slot, value in assigned if slot.put]
         updates = {}
@@ -223,6 +234,8 @@ class Capture(Tracer):
                 found.value = self._output(tensor)
                 if (new.shape, new.dtype, new.device, old.device) == (old.shape, old.dtype, device, device):
                     updates[len(self.outputs) - 1] = found.slot
+            if found.value or device != "cpu":
+                old.node.strides = S.dense(old.shape)
             if found.writes_grad:
                 found.grad = self._output(tensor._grad)
             if tensor._stepped is not None and (found.writes_grad or tensor._stepped != found.before[3]):
@@ -236,6 +249,7 @@ class Capture(Tracer):
             if frozen and not (x.value or x.gradient_of or x.variable) and x.argument is None
         ]
         graph = Graph(self.nodes, self.inputs, self.outputs, updates, frozenset([*self.constants, *fixed]))
+        graph.any_order = results if device == "cpu" else 0
         return Trace(
             graph, device, outside, self.constants, self.producers, result, assignments, slots, self.pins,
             self.backward_passes,

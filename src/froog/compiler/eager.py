@@ -99,6 +99,8 @@ def _operation(backend: Backend, primitive: Primitive, specs: Any, *items: Any) 
     result = tracer.run(primitive, inputs, dict(items))
     several = isinstance(result, tuple)
     outputs = [part.node for part in (result if several else [result])]
-    plan = compile_graph(Graph(tracer.nodes, tracer.inputs, outputs, eager=True), backend)
+    plan = compile_graph(
+        Graph(tracer.nodes, tracer.inputs, outputs, any_order=len(outputs), eager=True), backend
+    )
     constants = [backend.upload(array) for array in tracer.constants.values()]
     return _Operation(backend, backend.build(plan), constants, plan.outputs, several)

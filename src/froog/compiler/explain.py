@@ -22,8 +22,12 @@ def explain(replay: Replay, tensors: list[Tensor] | None) -> str:
     for number, x in enumerate(replay.bindings):
         tensor = tensors[number] if tensors else x.tensor
         buffer = np.zeros(*x.spec[:2]) if tensor is None else tensor._buffer
-        copies.append(wrap(replay.copy(buffer) if x.in_place or tensor is None else buffer))
-    checked = [x.checked for x in replay.bindings]
+        if tensor is None and x.permuted:
+            buffer = np.lib.stride_tricks.as_strided(buffer, strides=[n * buffer.itemsize for n in x.strides])
+        elif tensor is None or x.in_place:
+            buffer = replay.copy(buffer)
+        copies.append(wrap(buffer))
+    checked, replay.seen = [x.checked for x in replay.bindings], ([], None)
     buffers = replay.gather(copies)
     replay.prepare(copies, buffers)
     runs = [replay.program.times(buffers) for _ in range(_RUNS)]

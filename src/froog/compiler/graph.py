@@ -61,7 +61,10 @@ class Graph:
     outputs: list[Node]
     updates: dict[int, int] = field(default_factory=dict)  # output -> the input that it overwrites
     frozen: frozenset[int] = frozenset()  # inputs that rarely change
-    eager: bool = False  # one primitive: results may have any layout, and kernels take sizes as arguments
+    any_order: int = (
+        0  # so many of the first outputs may have their axes in any order; the rest are row-major
+    )
+    eager: bool = False  # one primitive, whose kernels take sizes as arguments
 
     def rewritten(self, rewrite: Callable[[Node], Node], nodes: list[Node]) -> Graph:
         """Pass each node, on its new inputs, to `rewrite`, which appends what it makes to `nodes`."""

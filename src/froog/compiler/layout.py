@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 def layout(graph: Graph, backend: Backend) -> Graph:
     nodes: list[Node] = []
     copies: dict[tuple[Node, S.Order], Node] = {}
-    returned = set() if graph.eager else {_whole(node) for node in graph.outputs}
+    returned = {_whole(node) for node in graph.outputs[graph.any_order :]}
     new: dict[Node, Node] = {}
     outputs: dict[int, Node] = {}
     slots: dict[Node, list[int]] = {}
@@ -61,7 +61,7 @@ def layout(graph: Graph, backend: Backend) -> Graph:
         # An output is a buffer of its own: never an input, a part of something, or another output.
         for slot in slots.get(old, ()):
             view, whole = as_strided(node), base(node)
-            order = S.order_of(node.shape, _strides(node)) if graph.eager else None
+            order = S.order_of(node.shape, _strides(node)) if slot < graph.any_order else None
             fits = (
                 view and view[1] == 0 and whole.size == node.size and S.is_dense(node.shape, view[0], order)
             )

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import itertools
 import sys
 import weakref
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from operator import attrgetter, is_
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +15,7 @@ import numpy as np
 from froog import autograd, backends, nesting, primitives
 from froog.compiler import eager
 from froog.compiler import strides as S
-from froog.compiler.capture import Output, Outside, Trace
+from froog.compiler.capture import Output, Outside, Trace, permuted_strides
 from froog.compiler.floats import LateFloat
 from froog.compiler.guards import Guards, same
 from froog.compiler.pipeline import compile_graph
@@ -22,22 +24,26 @@ from froog.dispatch import Buffer, TraceError, Watched
 from froog.tensor import Tensor, _warn_of_lost_gradient, wrap
 
 
-def _references(buffer: Buffer) -> int:
-    """How many references lead to the buffer's memory, counting this call's own."""
-    memory = buffer.base if type(buffer) is np.ndarray else buffer.allocation
-    return sys.getrefcount(buffer) + (_MEMORY_ALONE if memory is None else sys.getrefcount(memory))
+# A call's bookkeeping must cost microseconds, so lists of tensors go through `map` rather than loops.
+_BUFFER, _NODE, _TARGET = attrgetter("_buffer"), attrgetter("_node"), weakref.ref.__call__
 
 
-def _calibrate() -> tuple[int, int]:
+def _references(source: Iterable[Buffer], memory: Callable[[Buffer], Any]) -> int:
+    """How many references lead to these buffers and to the memory behind them, counting this call's own."""
+    buffers = list(source)
+    return sum(map(sys.getrefcount, buffers)) + sum(map(sys.getrefcount, map(memory, buffers)))
+
+
+def _calibrate() -> int:
     holder = [np.empty(2)[1:]]
-    memory = holder[0].base
-    return sys.getrefcount(memory), _references(holder[0]) - 1
+    return _references(holder, attrgetter("base"))
 
 
-# A buffer that only its tensor holds can be overwritten, since nobody could tell. The counts for that
-# case depend on the interpreter, so they are measured.
-_MEMORY_ALONE, _ALONE = _calibrate()
+# A buffer that only its tensor holds can be overwritten, since nobody could tell. The count for that
+# case depends on the interpreter, so it is measured.
+_ALONE = _calibrate()
 _ORIGIN = autograd.Node((), (), None)
+_NOTHING: weakref.ref[Any] = weakref.ref(np.empty(0))
 
 
 def _refuse_backward(_: Tensor) -> None:
@@ -70,7 +76,21 @@ class _Binding:
         self.value, self.grad, self.stepped = found.value, found.grad, found.stepped
         self.writes_grad, self.replaces_grad = found.writes_grad, found.replaces_grad
         self.in_place = found.value is not None and found.value.number in trace.graph.updates
-        self.checked: Any = lambda: None  # a weak reference to the last buffer that was found ready
+        self.strides = found.placeholder.node.strides or ()
+        self.permuted = not S.is_dense(buffer.shape, self.strides)  # traced in the order that it came in
+        self.checked = _NOTHING  # the last buffer that was found ready
+
+    def misfit(self, tensor: Tensor) -> str | None:
+        buffer = tensor._buffer
+        if self.argument is None and (buffer.shape, buffer.dtype, buffer.device) != self.spec:
+            return "the shape, dtype or device of a tensor that it uses"
+        if self.permuted and permuted_strides(buffer) != self.strides:
+            return "the order in memory of a tensor's axes"
+        if self.tensor is None:
+            return None
+        if (tensor._node is None) != self.constant or self.history and self.history is not tensor._node:
+            return "the requires_grad or history of a tensor that it uses"
+        return None
 
 
 def _grad_state(grad: Tensor | None, stepped: int | None) -> tuple[bool, bool, bool]:
@@ -106,18 +126,34 @@ class Replay:
         reached = self.bindings if writes_arguments else [x for _, x in self.changed]
         self.reached = {id(x.tensor) for x in reached if x.tensor is not None}
 
+        # Most tensors are the same objects at each call, with the same buffers and nodes as at the last.
+        self.tensors: list[Any] = [x.tensor for x in self.bindings]
+        self.moving = [(i, x) for i, x in enumerate(self.bindings) if x.tensor is None]
+        self.staying = [x for x in self.bindings if x.tensor is not None]
+        self.residents: list[Any] = [x.tensor for x in self.staying]
+        self.updated = [x.tensor for x in self.staying if x.in_place]
+        self.reading_grads = [(i, x) for i, x in enumerate(self.bindings) if x.grad_state]
+        self.writing_grads = [(i, x) for i, x in self.changed if x.writes_grad and not x.grad_state]
+        self.affected = [
+            (i, x) for i, x in self.changed if not x.in_place or x.writes_grad or x.stepped is not None
+        ]
+        self.seen: tuple[list[Any], list[Any] | None] = [], None
+        self.memory = attrgetter("base" if trace.device == "cpu" else "allocation")
+
         inputs = trace.graph.inputs
         self.fixed: list[Buffer] = [None] * len(inputs)
         for slot, array in trace.constants.items():
             self.fixed[slot] = self.backend.upload(array)
         for slot in trace.producers:
             self.fixed[slot] = np.empty(inputs[slot].shape, inputs[slot].dtype)
-        self.producers = [(self.fixed[slot], make) for slot, make in trace.producers.items()]
+        self.producers = [(self.fixed[slot].reshape(-1), make) for slot, make in trace.producers.items()]
         self.frozen = [i for i, x in enumerate(self.bindings) if x.slot in trace.graph.frozen]
         self.prepared: list[Buffer] | None = None  # holding them makes every update use a new buffer
         self.slots = [view.storage.slot for view in self.plan.outputs]
         fresh = [view for view in self.plan.outputs if (view.storage.slot or 0) >= len(inputs)]
-        self.spares: list[tuple[Any, Any, list[Buffer]]] = [(x.shape, x.storage.dtype, []) for x in fresh]
+        self.spares: list[tuple[Any, list[Buffer]]] = [
+            ((x.shape, x.storage.dtype, x.strides), []) for x in fresh
+        ]
 
     def bind(self, leaves: Sequence[Any]) -> list[Tensor] | str:
         """The outside tensors of this call, or the reason why the program does not fit it."""
@@ -132,59 +168,59 @@ class Replay:
         for number in self.arguments:
             if id(leaves[number]) in self.reached:
                 return "an argument that the function also reaches by name"
-        tensors: list[Any] = []
-        for x in self.bindings:
-            tensor: Any = x.tensor
+        tensors = self.tensors.copy()
+        for number, x in self.moving:
             if x.argument is not None:
-                tensor = leaves[x.argument]  # its shape and type are part of the key
+                tensor = leaves[x.argument]
             else:
-                if tensor is None:
-                    tensor = x.variable() if x.variable else tensors[x.parent or 0]._grad
-                    if not isinstance(tensor, Tensor):
-                        return "a variable that held a tensor"
-                if (buffer := tensor._buffer) is not x.checked() and (
-                    buffer.shape,
-                    buffer.dtype,
-                    buffer.device,
-                ) != x.spec:
-                    return "the shape, dtype or device of a tensor that it uses"
-                if x.tensor is not None and (
-                    (tensor._node is None) != x.constant or x.history and x.history is not tensor._node
-                ):
-                    return "the requires_grad or history of a tensor that it uses"
-            if x.grad_state and x.grad_state != _grad_state(tensor._grad, tensor._stepped):
+                tensor = x.variable() if x.variable else tensors[x.parent or 0]._grad
+                if not isinstance(tensor, Tensor):
+                    return "a variable that held a tensor"
+            if reason := x.misfit(tensor):
+                return reason
+            tensors[number] = tensor
+        buffers, nodes = self.seen
+        same_buffers = all(map(is_, map(_BUFFER, self.residents), map(_TARGET, buffers)))
+        if not same_buffers or nodes != list(map(_NODE, self.residents)):
+            self.seen = [], None
+            for x, tensor in zip(self.staying, self.residents):
+                if reason := x.misfit(tensor):
+                    return reason
+        for number, x in self.reading_grads:
+            if x.grad_state != _grad_state(tensors[number]._grad, tensors[number]._stepped):
                 return "whether a tensor has a gradient"
-            tensors.append(tensor)
         if self.wandering and self.changed:
             counts = Counter(map(id, tensors))
             if any(counts[id(tensors[number])] > 1 for number, _ in self.changed):
                 return "a tensor that the function reaches in two ways"
         return tensors
 
+    def is_alone(self, tensors: Sequence[Any]) -> bool:
+        return _references(map(_BUFFER, tensors), self.memory) == _ALONE * len(tensors)
+
     def run(self, tensors: list[Tensor]) -> Any:
-        for number, x in self.changed:
+        steady = self.seen[1] is not None and self.is_alone(self.updated)
+        for number, x in self.moving if steady else self.changed:
             tensor = tensors[number]
-            if x.in_place and (_references(tensor._buffer) != _ALONE or tensor._buffer is not x.checked()):
+            if x.in_place and (tensor._buffer is not x.checked() or not self.is_alone([tensor])):
                 tensor._buffer = self.copy(tensor._buffer)
                 x.checked = weakref.ref(tensor._buffer)
-            if x.writes_grad and not x.grad_state:
-                if (
-                    x.replaces_grad
-                    and tensor._optimized
-                    and tensor._grad is not None
-                    and tensor._stepped is None
-                ):
-                    _warn_of_lost_gradient()
-                tensor._grad = None  # so that its memory can take the new one
+        for number, x in self.writing_grads:
+            tensor = tensors[number]
+            if x.replaces_grad and tensor._optimized and tensor._stepped is None and tensor._grad is not None:
+                _warn_of_lost_gradient()
+            tensor._grad = None  # so that its memory can take the new one
         buffers = self.gather(tensors)
         for array, make in self.producers:
-            array.reshape(-1)[:] = np.ravel(make())
-        self.prepare(tensors, buffers)
+            array[:] = np.asarray(make()).ravel()
+        if not steady or self.prepared is None:
+            self.prepare(tensors, buffers)
+            self.seen = [x.checked for x in self.staying], list(map(_NODE, self.residents))
         self.program.run(buffers)
 
         passes = Tensor._backward_passes[0]
         Tensor._backward_passes[0] = passes + self.backward_passes
-        for number, x in self.changed:
+        for number, x in self.affected:
             tensor = tensors[number]
             if x.value and not x.in_place:
                 tensor._set(self.tensor(x.value, buffers))
@@ -206,19 +242,25 @@ class Replay:
             if buffer is not x.checked():
                 if type(buffer) is Placeholder:
                     raise buffer.escaped()
-                if _is_row_major(buffer):
+                if x.permuted or _is_row_major(buffer):
                     x.checked = weakref.ref(buffer)
                 else:
                     buffer = self.copy(buffer)
             buffers[x.slot] = buffer
-        for shape, dtype, spare in self.spares:
+        for form, spare in self.spares:
             # Results of earlier calls are reused once the caller has let go of them.
-            if len(spare) == 2 and _references(spare[1]) != _ALONE:
-                spare.reverse()
-            if not spare or _references(spare[-1]) != _ALONE:
-                spare[:] = *spare[-1:], self.backend.empty(shape, dtype)
+            if not spare or _references(reversed(spare), self.memory) != _ALONE * len(spare):
+                self.renew(form, spare)
             buffers.append(spare[-1])
         return buffers
+
+    def renew(self, form: Any, spare: list[Buffer]) -> None:
+        """Put a free buffer last. Two are kept, since a caller usually still holds the last result."""
+        for _ in range(len(spare)):
+            spare.reverse()
+            if _references(itertools.islice(reversed(spare), 1), self.memory) == _ALONE:
+                return
+        spare[:] = *spare[-1:], self.backend.empty(*form)
 
     def prepare(self, tensors: list[Tensor], buffers: list[Buffer]) -> None:
         prepared = self.prepared

@@ -24,7 +24,7 @@ class C(Dialect):
     def function(self, name: str, dtype: DType) -> str:
         if name in _OWN_FUNCTIONS and dtype.itemsize < 8:
             return f"{name}_float32"
-        return "__builtin_" + super().function(name, dtype)
+        return "exp_float64" if name == "exp" else "__builtin_" + super().function(name, dtype)
 
     def arithmetic(self, op: str, args: list[str], dtype: DType) -> str:
         if op == "where":

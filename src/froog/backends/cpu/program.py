@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import ctypes
+import itertools
+import operator
 import threading
 import time
 import weakref
@@ -102,7 +104,7 @@ class CpuProgram(Program):
         self.workspace = self.threads * self.scratch + max((x.shared for x in launches), default=0) + 1
         self.arena = None if plan.eager else aligned_bytes(plan.arena_bytes)
         self.pointers = (ctypes.c_void_p * (self.slots + 1))()
-        self.bound: list[Any] = [lambda: None] * self.slots
+        self.bound: list[Any] = [weakref.ref(np.empty(0))] * self.slots
 
     def tables(self, steps: list[tuple[Step, list[Launch]]]) -> list[Any]:
         """Native stretches, with the numbered calls to Python between them."""
@@ -137,9 +139,9 @@ class CpuProgram(Program):
             arena = aligned_bytes(self.plan.arena_bytes) if self.plan.arena_bytes else buffers[0]
             pointers = type(pointers)(*map(pointer, buffers))
         else:
-            for slot, (buffer, bound) in enumerate(zip(buffers, self.bound)):
-                if buffer is not bound():
-                    pointers[slot], self.bound[slot] = pointer(buffer), weakref.ref(buffer)
+            moved = map(operator.is_not, buffers, map(weakref.ref.__call__, self.bound))
+            for slot in itertools.compress(range(self.slots), moved):
+                pointers[slot], self.bound[slot] = pointer(buffers[slot]), weakref.ref(buffers[slot])
         pointers[self.slots] = pointer(arena)
         space = _workspace
         for table in tables:

@@ -65,6 +65,19 @@ INLINE float exp_float32(float x) {
   return blend_float(x < -104.0f, 0.0f, FMA(exp_series(r), r, 1.0f) * first * second);
 }
 
+INLINE double exp_float64(double x) {
+  double safe = blend_double(x > 710.0, 710.0, x), shifted = safe * 0x1.71547652b82fep0 + (0x1.8p52 + 2046);
+  double n = shifted - (0x1.8p52 + 2046), r = safe - n * 0x1.62e42feep-1 - n * 0x1.a39ef35793c76p-33;
+  double square = r * r;  // Taylor's series, with its odd and even terms apart
+  double odd = (1.0 / 6227020800 * square + 1.0 / 39916800) * square + 1.0 / 362880;
+  double even = (1.0 / 479001600 * square + 1.0 / 3628800) * square + 1.0 / 40320;
+  odd = ((odd * square + 1.0 / 5040) * square + 1.0 / 120) * square + 1.0 / 6;
+  even = ((even * square + 1.0 / 720) * square + 1.0 / 24) * square + 0.5;
+  uint64_t both = float64_to_bits(shifted), half = both >> 1;
+  double result = (1.0 + (r + square * (even + r * odd))) * bits_to_float64(half << 52);
+  return blend_double(x < -746.0, 0.0, result * bits_to_float64((both - half) << 52));
+}
+
 INLINE float expm1_float32(float x) {
   float small = exp_series(x) * x, large = exp_float32(x) - 1.0f;
   return blend_float(__builtin_fabsf(x) < 0.34f, small, large);
