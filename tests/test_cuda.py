@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import threading
+import weakref
 
 import numpy as np
 import pytest
@@ -343,6 +344,16 @@ def test_dlpack_shares_memory_and_keeps_it_alive(dtype):
     assert shared.device == "cuda" and shared._buffer.allocation.address == address + values.itemsize
     assert all(other._buffer.allocation.address != address for other in others)
     np.testing.assert_array_equal(shared.numpy().astype(np.float32), values.T[1:].astype(np.float32))
+
+
+def test_borrowed_memory_goes_back():
+    owners, spare = [], [cuda.allocate(8, froog.float32) for _ in range(20)]
+    del spare  # with these in the pool, no allocation has a reason to wait
+    for _ in range(20):
+        buffer = cuda.upload(normal(8))
+        owners.append(weakref.ref(buffer.allocation))
+        froog.from_dlpack(buffer)
+    assert sum(owner() is not None for owner in owners) <= 10
 
 
 @needs_hardware

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 CPU, CUDA = 1, 2
 _CODES = {"int": 0, "uint": 1, "float": 2, "bfloat": 4, "bool": 6}
+_MOST_RETURNED = 4  # borrowed tensors that may linger after their last use
 _VERSIONED_HEAD = 32  # bytes before the tensor in a versioned capsule
 _pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
@@ -78,6 +79,8 @@ def export(
 
 
 def adopt(backend: CudaBackend, source: Any) -> DeviceBuffer:
+    with backend.gpu:
+        backend.memory.settle(_MOST_RETURNED)
     capsule = source.__dlpack__(stream=int(backend.gpu.stream))
     tensor = _Tensor.from_address(_pointer(capsule, b"dltensor"))
     kind = next((name for name, code in _CODES.items() if code == tensor.code), None)

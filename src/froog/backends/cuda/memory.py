@@ -91,9 +91,9 @@ class Memory:
         self.peak = max(self.peak, self.reserved)
         return address
 
-    def settle(self) -> None:
-        """Let go of shared memory that is no longer in use here."""
-        if count := len(self.returned):
+    def settle(self, at_least: int = 1) -> None:
+        """Let go of shared memory that is no longer in use here, if that many pieces are worth a wait."""
+        if (count := len(self.returned)) >= at_least:
             check(cu.cuCtxSynchronize())
             del self.returned[:count]
 
