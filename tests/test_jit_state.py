@@ -1,6 +1,7 @@
 """Python state around a jitted function: each scenario must give the same numbers with and without jit."""
 
 import collections
+import random
 import types
 
 import numpy as np
@@ -260,6 +261,34 @@ def state_is_also_an_argument(jit):
     return [step(box.h if call % 2 else pair(0)) for call in range(6)]
 
 
+def weights_are_frozen_for_a_part_of_the_step(jit):
+    w, v = Tensor([1.0]), Tensor([2.0])
+
+    @jit
+    def step():
+        w.requires_grad = False
+        (w * v).backward()
+        w.requires_grad = True
+        return v.grad
+
+    return [step(), pair(w.requires_grad), step(), pair(w.requires_grad)]
+
+
+def weights_stay_frozen(jit):
+    w, found = Tensor([1.0]), []
+
+    @jit
+    def freeze():
+        doubled = w * 2
+        w.requires_grad = False
+        return doubled
+
+    for _ in range(3):
+        w.requires_grad = True
+        found += [freeze(), pair(w.requires_grad)]
+    return found
+
+
 SCENARIOS = [
     value
     for value in list(globals().values())
@@ -286,3 +315,21 @@ def test_a_list_that_grows_by_tensors_is_not_replayed_stale():
     step(pair(1))
     with pytest.raises(froog.TraceError, match="kept from the tracing"):
         step(pair(1))
+
+
+def test_a_tensor_put_into_an_argument_is_not_lost_in_silence():
+    with pytest.raises(froog.TraceError, match="Return the tensor"):
+        froog.jit(lambda state: state.update(h=state["h"] + 1))({"h": pair(1)})
+
+
+@pytest.mark.parametrize("source", ["numpy", "python", "generator"])
+def test_foreign_random_numbers_warn(source):
+    rng = np.random.default_rng(0)
+    functions = {
+        "numpy": lambda x: x + np.random.rand(2),
+        "python": lambda x: x + random.random(),
+        "generator": lambda x: x + rng.normal(),
+    }
+    with pytest.warns(UserWarning, match="froog.random"):
+        froog.jit(functions[source])(pair(1))
+    froog.jit(lambda x: x + froog.random.normal((2,)) + Tensor.randn(2))(pair(1))

@@ -150,6 +150,7 @@ class Tensor(Methods):
             raise TypeError(f"requires_grad: only floats have gradients, not {self.dtype}; use astype")
         self._asked_for_grad = wanted
         if wanted != self.requires_grad:
+            context.mode.touch(self, "requires_grad", writing=True)
             self._own(autograd.Node((), (), self.shape) if wanted else None)
 
     @property

@@ -15,6 +15,7 @@ from froog.compiler import interrupts
 from froog.compiler.capture import Capture, Trace
 from froog.compiler.floats import LateFloat
 from froog.compiler.guards import Survey
+from froog.compiler.mistakes import checked_call
 from froog.compiler.replay import Replay
 from froog.compiler.trace import DeviceMismatch
 from froog.dispatch import context
@@ -141,7 +142,7 @@ class Programs:
             elif isinstance(leaf, (float, np.floating)):
                 arguments[number] = LateFloat(functools.partial(self.floats.__getitem__, number), capture.pin)
         args, kwargs = nesting.unflatten(structure, arguments)
-        return capture.call(lambda: self.function(*args, **kwargs), self.frozen)
+        return capture.call(lambda: checked_call(self.function, args, kwargs, survey), self.frozen)
 
     def evict(self) -> None:
         while sum(map(len, self.by_key.values())) > _MOST_PROGRAMS:

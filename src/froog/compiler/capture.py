@@ -36,6 +36,7 @@ class Outside:
     reads_grad: bool = False  # the gradient that it had before the call
     writes_grad: bool = False
     replaces_grad: bool = False  # by `backward`, without `zero_grad` first
+    switches_grad: bool = False  # by setting `requires_grad`
     # What the function left in it:
     value: Output | None = None
     grad: Output | None = None
@@ -138,6 +139,9 @@ class Capture(Tracer):
             self.survey.visit(owner)
         elif attribute == "backward":
             self.backward_passes += 1
+        elif attribute == "requires_grad":
+            if found := self._find(owner):
+                found.switches_grad = True
         elif (found := self._find(owner)) and attribute == "_grad" and not found.writes_grad:
             if writing:
                 found.writes_grad, found.replaces_grad = (
@@ -236,6 +240,9 @@ class Capture(Tracer):
                     updates[len(self.outputs) - 1] = found.slot
             if found.value or device != "cpu":
                 old.node.strides = S.dense(old.shape)
+            if found.switches_grad and found.argument is None and bool(tensor._node) != bool(found.before[1]):
+                put = functools.partial(setattr, tensor, "requires_grad")
+                assignments.append((put, [tensor.requires_grad], None))
             if found.writes_grad:
                 found.grad = self._output(tensor._grad)
             if tensor._stepped is not None and (found.writes_grad or tensor._stepped != found.before[3]):

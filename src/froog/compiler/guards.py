@@ -6,6 +6,7 @@ import dis
 import functools
 import itertools
 import operator
+import random
 import sys
 import sysconfig
 import types
@@ -85,6 +86,7 @@ class Survey:
         self.tensors: list[Tensor] = []
         self.arrays: dict[int, np.ndarray] = {}
         self.tables: list[tuple[dict[Any, Any], set[Any]]] = []  # with the keys that each had
+        self.generators: list[Any] = []  # of random numbers
         self.ways: Counter[int] = Counter()  # how many variables, attributes and items hold each object
         self._seen: dict[int, Any] = {}
         self._places: set[tuple[int, Any]] = set()
@@ -107,6 +109,9 @@ class Survey:
                 done |= self._names
             if not self._queue:
                 return
+
+    def mentions(self, name: str) -> bool:
+        return name in self._names
 
     def array_slots(self, fed: set[int]) -> list[Slot]:
         """Guards on the values of small arrays, except those whose memory the program reads at each call."""
@@ -150,6 +155,8 @@ class Survey:
             if value.nbytes <= _LARGEST_ARRAY:
                 slot = Slot(f"the values of {name}", value.tobytes, None, value.tobytes(), False)
                 self._values.append((memory_of(value), slot))
+        elif type(value) is random.Random or isinstance(value, (np.random.Generator, np.random.RandomState)):
+            self.generators.append(value)
         elif isinstance(value, tuple):
             self._queue += [(part, name, skipped) for part in value[:_LONGEST]]
         elif isinstance(value, (set, deque)):
