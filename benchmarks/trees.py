@@ -56,7 +56,7 @@ def compare(name, ours, theirs, most, args, **params):
         predict, score = zip(*(timed(model.score, x_test, targets(y_test, task)) for model in models))
         print(
             f"{name}, {task}, {args.rows:,} x {FEATURES}: froog {fit[0]:.2f} s, scikit-learn {fit[1]:.2f} s, "
-            f"ratio {fit[0] / fit[1]:.2f} (at most {most}); held-out score {score[0]:.4f} and {score[1]:.4f}, "
+            f"ratio {fit[0] / fit[1]:.2f} (at most {most}); test score {score[0]:.4f} and {score[1]:.4f}, "
             f"in {predict[0] * 1e3:.0f} and {predict[1] * 1e3:.0f} ms",
             flush=True,
         )
