@@ -19,9 +19,10 @@ MODULES = [
 HEAD = """\
 # API reference
 
-**Only what this page lists is public.** Everything else is internal and may change in any release: `compiler/`,
-`backends/`, `functions/`, `primitives.py`, `autograd.py`, `dispatch.py` and the like, and every name that starts with an
-underscore. Import a name from the module that it is listed under, not from the file that defines it.
+**Only what this page lists is public.** Everything else is internal and may change in any release:
+`compiler/`, `backends/`, `functions/`, `primitives.py`, `autograd.py`, `dispatch.py` and the like, and every
+name that starts with an underscore. Import a name from the module that it is listed under, not from the file
+that defines it.
 
 `python docs/make_api.py` writes this page from the docstrings. `help(name)` adds the types and an example.
 """

@@ -176,3 +176,12 @@ def test_numpy_on_the_left_gives_a_tensor(gradients):
     assert gradients(lambda t: np.float32(3) * t, [1, 2]) == [[3, 3]]
     assert gradients(lambda t: np.ones((2, 2)) + t, [1, 2]) == [[2, 2]]
     assert gradients(lambda t: np.ones((3, 2)) @ t, [1, 2]) == [[3, 3]]
+
+
+def test_two_habits_from_pytorch_say_what_to_write_instead():
+    x = froog.Tensor([1.0])
+    with pytest.raises(TypeError, match=r"set this tensor's \.grad"):
+        (x * 2).backward(froog.Tensor([3.0]))
+    assert x.grad is None
+    with pytest.raises(TypeError, match="use astype"):
+        x.to(froog.float16)

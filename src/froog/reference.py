@@ -1,6 +1,7 @@
 """What the primitives mean, in plain NumPy. Every compiled kernel is tested against these."""
 
 import builtins
+import functools
 import math
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -36,8 +37,9 @@ def power(base: Array, exponent: Array) -> Array:
 
 
 def index_error(value: int, size: int, what: str) -> IndexError:
-    lowest = -size if what == "index" else 0
-    return IndexError(f"{what} {value} is out of range: it must be at least {lowest} and below {size}")
+    # A kernel reports only whether negative values were allowed, so it cannot tell the last two apart.
+    kind, lowest = ("index", -size) if what == "index" else ("embedding index or label", 0)
+    return IndexError(f"{kind} {value} is out of range: it must be at least {lowest} and below {size}")
 
 
 def check_index(index: Array, size: int, what: str) -> Array:
@@ -69,6 +71,7 @@ def cumsum(x: Array, axis: int) -> Array:
     return np.cumsum(x, axis, np.float64 if is_float(x.dtype) else x.dtype).astype(x.dtype)
 
 
+@functools.lru_cache(maxsize=1024)  # building these takes ten times as long as using them
 def _slices(starts: Shape, steps: Shape, counts: Shape) -> tuple[Any, ...]:
     stops = [start + step * count for start, step, count in zip(starts, steps, counts)]
     return *(builtins.slice(a, b if b >= 0 else None, step) for a, b, step in zip(starts, stops, steps)), ...

@@ -58,7 +58,8 @@ def floating(name: str, x: Any) -> Tensor:
 def widened(name: str, x: Any) -> tuple[Tensor, DType]:
     """`x` in at least float32, for a formula of several steps, and the type to round the result to."""
     x = floating(name, x)
-    return cast(x, dtypes.promote(x.dtype, dtypes.float32)), x.dtype
+    dtype = x.dtype
+    return x if dtype.itemsize >= 4 else P.cast(x, dtype=dtypes.float32), dtype
 
 
 def one_axis(name: str, axis: Any, ndim: int) -> int:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import functools
 import math
 from typing import TYPE_CHECKING, Any
 
@@ -29,11 +30,16 @@ def _reduce(primitive: autograd.Primitive, x: Tensor, axes: Shape) -> Tensor:
 
 
 def _finish(x: Tensor, axes: Shape, keepdims: bool) -> Tensor:
-    return x if keepdims else reshaped(x, tuple([size for i, size in enumerate(x.shape) if i not in axes]))
+    return x if keepdims or not axes else P.reshape(x, shape=_without(x.shape, axes))
+
+
+@functools.lru_cache(maxsize=1024)
+def _without(shape: Shape, axes: Shape) -> Shape:
+    return tuple(size for axis, size in enumerate(shape) if axis not in axes)
 
 
 def _count(x: Tensor, axes: Shape) -> int:
-    return math.prod(x.shape[axis] for axis in axes)
+    return math.prod(map(x.shape.__getitem__, axes))
 
 
 def _accumulator(name: str, x: Any, dtype: Any) -> Tensor:
@@ -88,7 +94,8 @@ def mean(x: Any, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
     """
     x, dtype = widened("mean", x)
     axes = _axes("mean", x, axis)
-    return _finish(cast(_reduce(P.sum, x, axes) / _count(x, axes), dtype), axes, keepdims)
+    average = P.divide(_reduce(P.sum, x, axes), x._scalar(_count(x, axes)))
+    return _finish(cast(average, dtype), axes, keepdims)
 
 
 def var(x: Any, /, axis: Axes = None, *, correction: float = 0, keepdims: bool = False) -> Tensor:
@@ -233,7 +240,7 @@ def softmax(x: Any, /, axis: Axes = -1) -> Tensor:
     x, dtype = widened("softmax", x)
     axes = _axes("softmax", x, axis)
     weights = P.exp(x - _peak(x, axes))
-    return cast(weights / _reduce(P.sum, weights, axes), dtype)
+    return cast(weights * (1 / _reduce(P.sum, weights, axes)), dtype)
 
 
 def log_softmax(x: Any, /, axis: Axes = -1) -> Tensor:

@@ -49,9 +49,9 @@ from froog.nn.pooling import (
     AvgPool2d,
     MaxPool1d,
     MaxPool2d,
-    Upsample,
 )
 from froog.nn.recurrent import GRU, LSTM, GRUCell, LSTMCell
+from froog.nn.resizing import Upsample
 
 __all__ = [
     "AdaptiveAvgPool1d",

@@ -11,6 +11,7 @@ import numpy as np
 from froog import dtypes
 from froog import primitives as P
 from froog.dispatch import Shape, context
+from froog.functions.arguments import reshaped
 from froog.promotion import promoted
 from froog.tensor import Tensor, constant
 
@@ -77,14 +78,8 @@ def tensor_like(value: Any, like: Tensor) -> Tensor:
     return constant(array, dtypes.as_dtype(array.dtype), like.device)
 
 
-def axis_of(name: str, axis: int, x: Tensor) -> int:
-    if not -x.ndim <= axis < x.ndim:
-        raise ValueError(f"{name}: a tensor of shape {x.shape} has no axis {axis}")
-    return axis % x.ndim
-
-
 def view(x: Tensor, *shape: int) -> Tensor:
-    return x if x.shape == shape else P.reshape(x, shape=shape)
+    return reshaped(x, shape)
 
 
 def chunks(x: Tensor, count: int, axis: int) -> list[Tensor]:

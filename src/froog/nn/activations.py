@@ -5,8 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from froog import primitives as P
+from froog.functions import reductions
+from froog.functions.arguments import one_axis
 from froog.nn import _fused
-from froog.nn._checks import axis_of, chunks, floats, narrowed, one_of, view, wide
+from froog.nn._checks import chunks, floats, narrowed, one_of, view, wide
 from froog.tensor import Tensor
 
 
@@ -169,9 +171,7 @@ def softmax(x: Any, dim: int = -1) -> Tensor:
     [0.05, 0.95]
     """
     (x,) = floats("softmax", x)
-    axes = (axis_of("softmax", dim, x),)
-    weights = P.exp(wide(x) - P.max(wide(x), axes=axes).detach())
-    return narrowed(weights * (1 / P.sum(weights, axes=axes)), x.dtype)
+    return narrowed(reductions.softmax(wide(x), dim), x.dtype)
 
 
 def log_softmax(x: Any, dim: int = -1) -> Tensor:
@@ -181,7 +181,7 @@ def log_softmax(x: Any, dim: int = -1) -> Tensor:
     [-3.05, -0.05]
     """
     (x,) = floats("log_softmax", x)
-    return narrowed(_fused.log_softmax(wide(x), axis=axis_of("log_softmax", dim, x)), x.dtype)
+    return narrowed(_fused.log_softmax(wide(x), axis=one_axis("log_softmax", dim, x.ndim)), x.dtype)
 
 
 def swish(x: Any) -> Tensor:
@@ -200,7 +200,7 @@ def glu(x: Any, dim: int = -1) -> Tensor:
     [2.0]
     """
     (x,) = floats("glu", x)
-    axis = axis_of("glu", dim, x)
+    axis = one_axis("glu", dim, x.ndim)
     if x.shape[axis] % 2:
         raise ValueError(f"glu: axis {dim} of shape {x.shape} must have an even size")
     value, gate = chunks(x, 2, axis)

@@ -9,8 +9,9 @@ from typing import Any
 import froog
 from froog import dtypes
 from froog import primitives as P
+from froog.functions.arguments import one_axis
 from froog.nn import init
-from froog.nn._checks import axis_of, expect_shape, floats, lowered, probability, tensor_like, view
+from froog.nn._checks import expect_shape, floats, lowered, probability, tensor_like, view
 from froog.nn.module import Module
 from froog.tensor import Tensor
 
@@ -177,7 +178,8 @@ class Flatten(Module):
 
     def forward(self, x: Any) -> Tensor:
         x = x if isinstance(x, Tensor) else floats("Flatten", x)[0]
-        start, stop = axis_of("Flatten", self.start_dim, x), axis_of("Flatten", self.end_dim, x) + 1
+        start = one_axis("Flatten", self.start_dim, x.ndim)
+        stop = one_axis("Flatten", self.end_dim, x.ndim) + 1
         if start >= stop:
             raise ValueError(f"Flatten: start_dim {self.start_dim} comes after end_dim {self.end_dim}")
         return P.reshape(x, shape=(*x.shape[:start], math.prod(x.shape[start:stop]), *x.shape[stop:]))
@@ -195,5 +197,5 @@ class Unflatten(Module):
 
     def forward(self, x: Any) -> Tensor:
         x = x if isinstance(x, Tensor) else floats("Unflatten", x)[0]
-        axis = axis_of("Unflatten", self.dim, x)
+        axis = one_axis("Unflatten", self.dim, x.ndim)
         return froog.reshape(x, (*x.shape[:axis], *self.unflattened_size, *x.shape[axis + 1 :]))

@@ -43,10 +43,10 @@ from froog.nn.pooling import (
     adaptive_max_pool2d,
     avg_pool1d,
     avg_pool2d,
-    interpolate,
     max_pool1d,
     max_pool2d,
 )
+from froog.nn.resizing import interpolate
 
 __all__ = [
     "adaptive_avg_pool1d",

@@ -9,8 +9,9 @@ import numpy as np
 
 from froog import primitives as P
 from froog.dispatch import Shape, using
+from froog.functions.arguments import one_axis
 from froog.nn import _fused, init
-from froog.nn._checks import Size, axis_of, expect_shape, floats, narrowed, view, wide
+from froog.nn._checks import Size, expect_shape, floats, narrowed, view, wide
 from froog.nn.module import Module
 from froog.tensor import Tensor
 
@@ -161,7 +162,7 @@ def normalize(x: Any, p: float = 2.0, dim: int = 1, eps: float = 1e-12) -> Tenso
     [[0.0, 1.0]]
     """
     (x,) = floats("normalize", x)
-    return narrowed(wide(x) / _norm(wide(x), p, axis_of("normalize", dim, x), eps), x.dtype)
+    return narrowed(wide(x) / _norm(wide(x), p, one_axis("normalize", dim, x.ndim), eps), x.dtype)
 
 
 def cosine_similarity(x1: Any, x2: Any, dim: int = 1, eps: float = 1e-8) -> Tensor:
@@ -173,7 +174,7 @@ def cosine_similarity(x1: Any, x2: Any, dim: int = 1, eps: float = 1e-8) -> Tens
     a, b = floats("cosine_similarity", x1, x2)
     shape = (a * b).shape
     a, b = (normalize(P.broadcast(x, shape=shape), 2, dim, eps) for x in (a, b))
-    axis = axis_of("cosine_similarity", dim, a)
+    axis = one_axis("cosine_similarity", dim, a.ndim)
     return view(P.sum(a * b, axes=(axis,)), *shape[:axis], *shape[axis + 1 :])
 
 

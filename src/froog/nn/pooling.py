@@ -1,18 +1,17 @@
-"""Pooling and resizing, over the last one or two axes."""
+"""Pooling, over the last one or two axes."""
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 import numpy as np
 
-from froog import composites, dtypes, shapes
+from froog import composites, shapes
 from froog import primitives as P
-from froog.dispatch import Shape
 from froog.nn import _fused
-from froog.nn._checks import Size, expect_spatial, floats, one_of, sizes, view, wide
+from froog.nn._checks import Size, expect_spatial, floats, sizes, view, wide
 from froog.nn.module import Module
+from froog.nn.resizing import along, take_cells
 from froog.tensor import Tensor
 
 
@@ -130,16 +129,6 @@ def avg_pool2d(
     return _avg_pool(2, x, kernel_size, stride, padding, ceil_mode, count_include_pad)
 
 
-def _along(x: Tensor, axis: int, values: np.ndarray, dtype: dtypes.DType) -> Tensor:
-    """A constant that lies along `axis` of `x`."""
-    return x._scalar(values.reshape(values.shape + (1,) * (x.ndim - axis - 1)), dtype)
-
-
-def _take(x: Tensor, axis: int, cells: np.ndarray) -> Tensor:
-    shape = (*x.shape[:axis], cells.size, *x.shape[axis + 1 :])
-    return P.gather(x, P.broadcast(_along(x, axis, cells.ravel(), dtypes.int64), shape=shape), axis=axis)
-
-
 def _adaptive(name: str, rank: int, x: Any, output_size: Any, largest: bool) -> Tensor:
     (x,) = floats(name, x)
     expect_spatial(name, x, rank)
@@ -160,7 +149,7 @@ def _adaptive(name: str, rank: int, x: Any, output_size: Any, largest: bool) -> 
         room, count = x.shape[axis], counts[axis - len(lead)]
         starts, stops = np.arange(count) * room // count, -(-np.arange(1, count + 1) * room // count)
         cells = starts[:, None] + np.arange((stops - starts).max())
-        taps = _take(x, axis, np.minimum(cells, stops[:, None] - 1))
+        taps = take_cells(x, axis, np.minimum(cells, stops[:, None] - 1))
         taps = view(taps, *x.shape[:axis], *cells.shape, *x.shape[axis + 1 :])
         if largest:
             order = (*range(axis + 1), *range(axis + 2, taps.ndim), axis + 1)
@@ -168,7 +157,7 @@ def _adaptive(name: str, rank: int, x: Any, output_size: Any, largest: bool) -> 
             pooled = composites.max_pool(P.permute(taps, axes=order), **window)[0]
         else:
             shares = (cells < stops[:, None]) / (stops - starts)[:, None]
-            pooled = P.sum(taps * _along(x, axis, shares, x.dtype), axes=(axis + 1,))
+            pooled = P.sum(taps * along(x, axis, shares, x.dtype), axes=(axis + 1,))
         x = view(pooled, *x.shape[:axis], count, *x.shape[axis + 1 :])
     return x.astype(dtype)
 
@@ -207,82 +196,6 @@ def adaptive_max_pool2d(x: Any, output_size: Any) -> Tensor:
     (1, 3, 2, 3)
     """
     return _adaptive("adaptive_max_pool2d", 2, x, output_size, True)
-
-
-def _nearest(x: Tensor, axis: int, count: int, step: float) -> Tensor:
-    before, room, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
-    # PyTorch's rounding, which decides the cells on a boundary: float32, but exact for sizes times 1 and 2.
-    step = room / count if count in (room, 2 * room) else step
-    cells = np.minimum((np.arange(count, dtype=np.float32) * np.float32(step)).astype(np.int64), room - 1)
-    if count % room or not np.array_equal(cells, np.arange(count) // (count // room)):
-        return _take(x, axis, cells)
-    repeated = P.broadcast(view(x, *before, room, 1, *after), shape=(*before, room, count // room, *after))
-    return view(repeated, *before, count, *after)
-
-
-def _linear(x: Tensor, axis: int, count: int, step: float, align_corners: bool) -> Tensor:
-    last = x.shape[axis] - 1
-    places = np.linspace(0, last, count) if align_corners else ((np.arange(count) + 0.5) * step - 0.5)
-    places = places.clip(0, last)
-    low = places.astype(np.int64)
-    share = _along(x, axis, places - low, x.dtype)
-    return _take(x, axis, low) * (1 - share) + _take(x, axis, np.minimum(low + 1, last)) * share
-
-
-def interpolate(
-    x: Any,
-    size: Size | None = None,
-    scale_factor: Any = None,
-    mode: str = "nearest",
-    align_corners: bool | None = None,
-) -> Tensor:
-    """Resize (N, C, ...) to `size`, or by `scale_factor`: "nearest", "linear", "bilinear" or "trilinear".
-
-    >>> F.interpolate(froog.Tensor([[[0, 4]]]), scale_factor=2, mode="linear").tolist()
-    [[[0.0, 1.0, 3.0, 4.0]]]
-    """
-    (x,) = floats("interpolate", x)
-    extent: Shape = x.shape[2:]
-    if not 1 <= len(extent) <= 3:
-        raise ValueError(f"interpolate: the input must be (N, C) and one to three more axes, not {x.shape}")
-    one_of(
-        "interpolate", f"mode for {x.shape}", mode, "nearest", ("", "bi", "tri")[len(extent) - 1] + "linear"
-    )
-    if (size is None) == (scale_factor is None):
-        raise ValueError("interpolate: give either size or scale_factor")
-    if size is None:
-        factors = scale_factor if isinstance(scale_factor, (tuple, list)) else [scale_factor] * len(extent)
-        if len(factors) != len(extent):
-            raise ValueError(f"interpolate: scale_factor {scale_factor} does not fit shape {x.shape}")
-        size = [math.floor(room * factor) for room, factor in zip(extent, factors)]
-    counts = sizes("interpolate", "the output size", size, len(extent))
-    for i, (room, count) in enumerate(zip(extent, counts)):
-        step = room / count if scale_factor is None else 1 / factors[i]
-        if mode == "nearest":
-            x = _nearest(x, i + 2, count, step)
-        elif count != room:
-            x = _linear(x, i + 2, count, step, bool(align_corners))
-    return x
-
-
-class Upsample(Module):
-    """Resizes (N, C, ...) as `F.interpolate` does.
-
-    >>> nn.Upsample(scale_factor=2, mode="bilinear")(froog.ones((1, 3, 4, 4))).shape
-    (1, 3, 8, 8)
-    """
-
-    def __init__(
-        self,
-        size: Size | None = None,
-        scale_factor: Any = None,
-        mode: str = "nearest",
-        align_corners: bool | None = None,
-    ) -> None:
-        self.size, self.scale_factor, self.mode, self.align_corners = size, scale_factor, mode, align_corners
-
-    def forward(self, x: Any) -> Tensor:
-        return interpolate(x, self.size, self.scale_factor, self.mode, self.align_corners)
 
 
 class _MaxPool(Module):

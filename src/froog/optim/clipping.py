@@ -39,13 +39,10 @@ def clip_grad_norm(parameters: Tensor | Iterable[Tensor], max_norm: float, norm_
 
     def part(g: Tensor) -> Tensor:
         g = g.astype(dtype)
-        g = (
-            g * g
-            if norm_type == 2
-            else P.absolute(g)
-            if norm_type == math.inf
-            else P.absolute(g) ** norm_type
-        )
+        if norm_type == 2:
+            g = g * g
+        else:
+            g = P.absolute(g) if norm_type == math.inf else P.absolute(g) ** norm_type
         return P.reshape(reduce(g, axes=tuple(range(g.ndim))) if g.ndim else g, shape=(1,)).to(device)
 
     with using(recording=False):

@@ -1,0 +1,102 @@
+"""Resizing, one axis at a time."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from froog import dtypes
+from froog import primitives as P
+from froog.dispatch import Shape
+from froog.nn._checks import Size, floats, one_of, sizes, view
+from froog.nn.module import Module
+from froog.tensor import Tensor
+
+
+def along(x: Tensor, axis: int, values: np.ndarray, dtype: dtypes.DType) -> Tensor:
+    """A constant that lies along `axis` of `x`."""
+    return x._scalar(values.reshape(values.shape + (1,) * (x.ndim - axis - 1)), dtype)
+
+
+def take_cells(x: Tensor, axis: int, cells: np.ndarray) -> Tensor:
+    """The slices at `cells`, which are known to be in range."""
+    shape = (*x.shape[:axis], cells.size, *x.shape[axis + 1 :])
+    return P.gather(x, P.broadcast(along(x, axis, cells.ravel(), dtypes.int64), shape=shape), axis=axis)
+
+
+def _nearest(x: Tensor, axis: int, count: int, step: float) -> Tensor:
+    before, room, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
+    # PyTorch's rounding, which decides the cells on a boundary: float32, but exact for sizes times 1 and 2.
+    step = room / count if count in (room, 2 * room) else step
+    cells = np.minimum((np.arange(count, dtype=np.float32) * np.float32(step)).astype(np.int64), room - 1)
+    if count % room or not np.array_equal(cells, np.arange(count) // (count // room)):
+        return take_cells(x, axis, cells)
+    repeated = P.broadcast(view(x, *before, room, 1, *after), shape=(*before, room, count // room, *after))
+    return view(repeated, *before, count, *after)
+
+
+def _linear(x: Tensor, axis: int, count: int, step: float, align_corners: bool) -> Tensor:
+    last = x.shape[axis] - 1
+    places = np.linspace(0, last, count) if align_corners else ((np.arange(count) + 0.5) * step - 0.5)
+    places = places.clip(0, last)
+    low = places.astype(np.int64)
+    share = along(x, axis, places - low, x.dtype)
+    return take_cells(x, axis, low) * (1 - share) + take_cells(x, axis, np.minimum(low + 1, last)) * share
+
+
+def interpolate(
+    x: Any,
+    size: Size | None = None,
+    scale_factor: Any = None,
+    mode: str = "nearest",
+    align_corners: bool | None = None,
+) -> Tensor:
+    """Resize (N, C, ...) to `size`, or by `scale_factor`: "nearest", "linear", "bilinear" or "trilinear".
+
+    >>> F.interpolate(froog.Tensor([[[0, 4]]]), scale_factor=2, mode="linear").tolist()
+    [[[0.0, 1.0, 3.0, 4.0]]]
+    """
+    (x,) = floats("interpolate", x)
+    extent: Shape = x.shape[2:]
+    if not 1 <= len(extent) <= 3:
+        raise ValueError(f"interpolate: the input must be (N, C) and one to three more axes, not {x.shape}")
+    one_of(
+        "interpolate", f"mode for {x.shape}", mode, "nearest", ("", "bi", "tri")[len(extent) - 1] + "linear"
+    )
+    if (size is None) == (scale_factor is None):
+        raise ValueError("interpolate: give either size or scale_factor")
+    if size is None:
+        factors = scale_factor if isinstance(scale_factor, (tuple, list)) else [scale_factor] * len(extent)
+        if len(factors) != len(extent):
+            raise ValueError(f"interpolate: scale_factor {scale_factor} does not fit shape {x.shape}")
+        size = [math.floor(room * factor) for room, factor in zip(extent, factors)]
+    counts = sizes("interpolate", "the output size", size, len(extent))
+    for i, (room, count) in enumerate(zip(extent, counts)):
+        step = room / count if scale_factor is None else 1 / factors[i]
+        if mode == "nearest":
+            x = _nearest(x, i + 2, count, step)
+        elif count != room:
+            x = _linear(x, i + 2, count, step, bool(align_corners))
+    return x
+
+
+class Upsample(Module):
+    """Resizes (N, C, ...) as `F.interpolate` does.
+
+    >>> nn.Upsample(scale_factor=2, mode="bilinear")(froog.ones((1, 3, 4, 4))).shape
+    (1, 3, 8, 8)
+    """
+
+    def __init__(
+        self,
+        size: Size | None = None,
+        scale_factor: Any = None,
+        mode: str = "nearest",
+        align_corners: bool | None = None,
+    ) -> None:
+        self.size, self.scale_factor, self.mode, self.align_corners = size, scale_factor, mode, align_corners
+
+    def forward(self, x: Any) -> Tensor:
+        return interpolate(x, self.size, self.scale_factor, self.mode, self.align_corners)
