@@ -100,6 +100,7 @@ def launch(library: str, ranks: int, folder: str, options: argparse.Namespace) -
     command += [f"--batch={options.batch}", f"--side={options.side}", "--serve", library, str(ranks), folder]
     loopback = "lo0" if sys.platform == "darwin" else "lo"
     environment = {"GLOO_SOCKET_IFNAME": loopback, **os.environ, **machine.thread_limits(1)}
+    environment["PYTHONWARNINGS"] = "ignore::FutureWarning"  # or every rank would repeat them
     pipe = subprocess.PIPE
     return subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, env=environment, cwd=machine.ROOT)
 

@@ -92,6 +92,20 @@ def test_one_failing_rank_ends_the_job(how, causes):
     assert all(cause in out + err for cause in causes), out + err
 
 
+def test_a_failure_before_the_first_call_ends_the_job():
+    code = "import os; from froog import distributed; 1 / int(os.environ['PMI_RANK']); distributed.barrier()"
+    status, _, err = run(2, "-c", code)
+    assert status != 0 and "ZeroDivisionError" in err
+
+
+def test_a_child_process_of_a_rank_is_alone():
+    child = "from froog import distributed; assert distributed.size() == 1"
+    code = (
+        f"import subprocess, sys, froog.distributed; subprocess.check_call([sys.executable, '-c', {child!r}])"
+    )
+    assert run(2, "-c", code)[0] == 0
+
+
 def test_a_launcher_without_working_mpi_is_named():
     code = "import sys, froog; sys.modules['mpi4py'] = None; froog.distributed.rank()"
     assert "`mpi` extra" in run(1, "-c", code, PMI_SIZE="2")[2]

@@ -1,8 +1,10 @@
 """Data-parallel training on MPI: one process, a rank, for each device. See docs/distributed.md.
 
-Without a launcher such as `mpiexec`, the same program runs as one rank, and needs no MPI.
+Under a launcher such as `mpiexec`, importing this module joins the other ranks. Without one, the same
+program runs as one rank, and needs no MPI.
 """
 
+from froog.distributed import job
 from froog.distributed.collectives import all_gather, all_reduce, barrier, broadcast
 from froog.distributed.parallel import DataParallel, batches
 from froog.distributed.ranks import device, local_rank, rank, size
@@ -19,3 +21,5 @@ __all__ = [
     "rank",
     "size",
 ]
+
+job.join_early()

@@ -18,6 +18,9 @@ from froog.backends import DeviceError
 from froog.backends.cpu import threads
 
 _SIZES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS")
+_JOINED = (
+    "FROOG_INSIDE_RANK"  # a rank's own child processes inherit the launcher's variables, but are no ranks
+)
 _EXIT = "the end of its program"
 _SPIN_SECONDS, _LONGEST_NAP = 0.0002, 0.001
 
@@ -50,6 +53,7 @@ class MpiJob(Job):
         if self.size > 1:
             self._show_exception, sys.excepthook = sys.excepthook, self._on_exception
             atexit.register(self._on_exit)
+            os.environ[_JOINED] = "1"
 
     def meet(self, purpose: str) -> None:
         # MPI itself would hang or mix up the bytes of calls that do not match.
@@ -110,7 +114,8 @@ def _wait(request: Any) -> None:
 def current() -> Job:
     """Joins the other ranks at the first call."""
     launched = next((int(os.environ[name]) for name in _SIZES if os.environ.get(name, "").isdigit()), None)
-    if (launched or 1) == 1 and not ("PMIX_RANK" in os.environ and launched is None or _mpi_has_started()):
+    has_company = launched > 1 if launched else "PMIX_RANK" in os.environ
+    if _JOINED in os.environ or not (has_company or _mpi_has_started()):
         return Job()
     try:
         from mpi4py import MPI
@@ -125,6 +130,12 @@ def current() -> Job:
             f"of the library that mpi4py loads ({MPI.get_vendor()[0]}), or give srun --mpi=pmix or pmi2."
         )
     return MpiJob(MPI)
+
+
+def join_early() -> None:
+    """A rank that fails before it has joined would leave the others waiting in MPI for ever."""
+    with contextlib.suppress(DeviceError):  # the first use raises it again
+        current()
 
 
 def _mpi_has_started() -> bool:
