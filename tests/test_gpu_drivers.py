@@ -1,5 +1,6 @@
 """What the OpenCL and WebGPU back ends do around their kernels: memory, bindings, limits and errors."""
 
+import functools
 import gc
 import os
 import subprocess
@@ -28,13 +29,13 @@ def backend(request):
 
 def counted(monkeypatch, owner, *names):
     calls = []
+
+    def counting(name, original, *args):
+        calls.append(name)
+        return original(*args)
+
     for name in names:
-
-        def counting(*args, name=name, original=getattr(owner, name)):
-            calls.append(name)
-            return original(*args)
-
-        monkeypatch.setattr(owner, name, counting)
+        monkeypatch.setattr(owner, name, functools.partial(counting, name, getattr(owner, name)))
     return calls
 
 
@@ -113,7 +114,9 @@ SCALE = {
     "webgpu": """
         @group(0) @binding(0) var<storage, read_write> x: array<f32>;
         @group(0) @binding(1) var<uniform> by: f32;
-        @compute @workgroup_size(2) fn scale(@builtin(global_invocation_id) i: vec3<u32>) { x[i.x] *= by; }""",
+        @compute @workgroup_size(2) fn scale(@builtin(global_invocation_id) i: vec3<u32>) {
+            x[i.x] *= by;
+        }""",
 }
 
 
