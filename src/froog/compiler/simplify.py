@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -22,8 +22,9 @@ _FOLDABLE = CELLWISE - {"constant", "iota", "gather", "check_index", "copy"}
 class Builder:
     """Adds nodes to a new graph, each in its simplest form, and never the same one twice."""
 
-    def __init__(self, backend: Backend) -> None:
+    def __init__(self, backend: Backend, frozen: Collection[Node] = ()) -> None:
         self.backend = backend
+        self.frozen = frozen  # inputs that rarely change, and so are worth preparing
         self.nodes: list[Node] = []
         self._known: dict[Any, Node] = {}
         self._line = ""
@@ -57,7 +58,7 @@ class Builder:
 
 
 def simplify(graph: Graph, backend: Backend) -> Graph:
-    builder = Builder(backend)
+    builder = Builder(backend, {graph.inputs[slot] for slot in graph.frozen})
     return graph.pruned().rewritten(builder.add, builder.nodes).pruned()
 
 

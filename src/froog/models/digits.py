@@ -62,4 +62,6 @@ def _rows(x: Tensor) -> Tensor:
 
 def _unnormalised(shape: Sequence[int]) -> Preprocessing:
     channels, height, width = shape
+    if channels not in (1, 3):
+        raise ValueError(f"images of shape {tuple(shape)} have {channels} channels; they need 1 or 3")
     return Preprocessing((height, width), 1.0, (0.0,) * channels, (1.0,) * channels, squash=True)

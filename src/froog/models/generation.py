@@ -59,12 +59,6 @@ def _continue(
     rng: np.random.Generator,
 ) -> Iterator[int]:
     caches = model._new_caches(max(_SHORTEST_CACHE, 1 << (len(unread) + count - 1).bit_length()))
-
-    @froog.jit
-    def extend(tokens: Tensor, positions: Tensor, last: Tensor) -> Tensor:
-        with froog.no_grad():
-            return model._extend(tokens, positions, last, caches)
-
     device = model.wte.weight.device
     position = 0
     for _ in range(count):
@@ -73,7 +67,10 @@ def _continue(
             chunk = unread[start : start + size]
             # What the padding leaves in the caches is overwritten before any token can attend to it.
             inputs = chunk + [0] * (size - len(chunk)), range(position, position + size), [len(chunk) - 1]
-            logits = extend(*(Tensor(np.array(each, np.int64), device=device) for each in inputs))
+            with froog.no_grad():
+                logits = model._extend_jitted(
+                    *(Tensor(np.array(x, np.int64), device=device) for x in inputs), caches
+                )
             position += len(chunk)
         unread = [_draw(logits.numpy(), temperature, top_k, rng)]
         yield unread[0]

@@ -5,7 +5,10 @@ Shapes: B sequences, T tokens, C features, H heads.
 
 from __future__ import annotations
 
+import functools
 import math
+from collections.abc import Callable
+from typing import NamedTuple
 
 import froog
 from froog import nn
@@ -28,13 +31,11 @@ class Projection(nn.Module):
         return F.linear(x, self.weight.T, self.bias)
 
 
-class Cache:
+class Cache(NamedTuple):
     """One layer's keys and values for the tokens so far. With a fixed size, one program serves all."""
 
-    def __init__(self, heads: int, length: int, head_width: int, like: Tensor) -> None:
-        shape = (1, heads, length, head_width)
-        self.keys = froog.zeros(shape, dtype=like.dtype, device=like.device, requires_grad=False)
-        self.values = froog.zeros(shape, dtype=like.dtype, device=like.device, requires_grad=False)
+    keys: Tensor  # (1, H, length, C / H)
+    values: Tensor
 
     def attend(self, queries: Tensor, keys: Tensor, values: Tensor, positions: Tensor) -> Tensor:
         self.keys[:, :, positions] = keys
@@ -144,7 +145,16 @@ class GPT2(nn.Module):
     def _new_caches(self, length: int) -> list[Cache]:
         like = self.wte.weight
         heads = self.h[0].attn.heads
-        return [Cache(heads, length, like.shape[1] // heads, like) for _ in self.h]
+        shape = (1, heads, length, like.shape[1] // heads)
+        empty = functools.partial(
+            froog.zeros, shape, dtype=like.dtype, device=like.device, requires_grad=False
+        )
+        return [Cache(empty(), empty()) for _ in self.h]
+
+    @functools.cached_property
+    def _extend_jitted(self) -> Callable[..., Tensor]:
+        """Kept with the model, so that only its first text waits for the compiler."""
+        return froog.jit(self._extend)
 
     def _extend(self, tokens: Tensor, positions: Tensor, last: Tensor, caches: list[Cache]) -> Tensor:
         """Add `tokens`, `(T,)`, to the caches at `positions`. Gives the logits after `tokens[last]`."""

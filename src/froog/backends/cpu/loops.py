@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from froog import dtypes
 from froog.backends.cpu.native import Launch
 from froog.compiler.index import Atom, digit, position
-from froog.compiler.plan import Expr, Kernel
+from froog.compiler.plan import Expr, Kernel, Storage
 from froog.compiler.render import Dialect, Writer, combined, identity
 from froog.dtypes import DType, is_float
 
@@ -42,6 +42,11 @@ class _Function(Writer):
     def offset(self, number: int) -> str:
         return self.argument(number) if number > 32 else self.size(number)
 
+    def buffer(self, storage: Storage) -> str:
+        """A weight and its update are the same memory, and so one pointer."""
+        twins = (other for other in self.buffers if other.slot is not None and other.slot == storage.slot)
+        return super().buffer(next(twins, storage))
+
     def counted(self, name: str, first: object, last: object, vectorised: bool = False) -> ExitStack:
         if vectorised and not any(expr.op == "check_index" for expr in self.expressions):
             self.write("#pragma omp simd")
@@ -67,12 +72,10 @@ class _Function(Writer):
         return f"{name}_first", f"{name}_last"
 
     def finish(self, parameters: str, head: list[str], tasks: int = 1, shared: int = 0) -> Launch:
-        written = self.kernel.writes()
-        slots = [storage.slot for storage in self.buffers]
+        written = {self.buffer(storage) for storage in self.kernel.writes()}
         for number, (storage, name) in enumerate(self.buffers.items()):
-            alone = storage.slot is None or slots.count(storage.slot) == 1
-            kind = ("" if storage in written else "const ") + self.dialect.stored_type(storage.dtype)
-            head.append(f"{kind} *{'restrict ' if alone else ''}{name} = buffers[{number}];")
+            kind = ("" if name in written else "const ") + self.dialect.stored_type(storage.dtype)
+            head.append(f"{kind} *restrict {name} = buffers[{number}];")
         head += [f"const int64_t n{number} = sizes[{number}];" for number in range(len(self.sizes))]
         text = "\n".join(
             [f"void kernel({parameters}) {{", *("  " + line for line in head), *self.lines, "}\n"]
@@ -122,10 +125,16 @@ def _map(kernel: Kernel, generic: bool) -> Launch:
     return f.finish_task(tasks)
 
 
+class _Epilogue(_Function):
+    def argument(self, number: int) -> str:
+        """Equal strides are one argument, which saves registers and work in each short row."""
+        return f"n{self.sizes.index(number)}" if number in self.sizes else super().argument(number)
+
+
 def epilogue(kernel: Kernel, columns: int, dtype: DType) -> Launch:
     """Cellwise work on a block of a product's result, while that is still in the cache."""
     down, across = digit(columns, kernel.size // columns), digit(1, columns)
-    f = _Function(kernel, [down, across], generic=True)
+    f = _Epilogue(kernel, [down, across], generic=True)
     with f.counted(f.loops[down], "row", "row + rows"):
         f.write(f"const {f.dialect.type(dtype)} *restrict line = block;")
         f.write(f"line += ({f.loops[down]} - row) * pitch;")
@@ -139,12 +148,9 @@ def epilogue(kernel: Kernel, columns: int, dtype: DType) -> Launch:
         "    int64_t row, int64_t rows, int64_t column, int64_t columns"
     )
     launch, everywhere = f.finish(parameters, []), position(kernel.size)
-    aligned = {x.value for x in f.expressions if x.op == "load" and x.index == everywhere}
-    streams: dict[object, int] = {}  # a weight and its update are one stream
-    for number, storage in enumerate(f.buffers):
-        if storage.dtype == dtype and (storage in aligned or storage in kernel.writes()):
-            streams.setdefault(storage if storage.slot is None else storage.slot, 1 << number)
-    launch.streams = sum(streams.values())
+    cell_for_cell = [x.value for x in f.expressions if x.op == "load" and x.index == everywhere]
+    streams = {f.buffer(storage) for storage in cell_for_cell + kernel.writes() if storage.dtype == dtype}
+    launch.streams = sum(1 << number for number, name in enumerate(f.buffers.values()) if name in streams)
     return launch
 
 
@@ -168,7 +174,9 @@ class _Rows(_Function):
         if self.along:
             self.lanes = _LANES if kernel.kind == "reduce" and self.inner.size >= _LANES else 1
         else:
-            self.lanes = _COLUMN_BLOCK if generic else min(_COLUMN_BLOCK, self.inner.size)
+            # Tall ones are shared out by parts instead, so that each thread reads memory front to back.
+            widest = _COLUMN_BLOCK * (8 if kernel.kind == "reduce" and kernel.row_length >= 512 else 1)
+            self.lanes = widest if generic else min(widest, self.inner.size)
             self.counters += [("block", math.ceil(self.inner.size / self.lanes))] * (
                 self.inner.size > self.lanes
             )
@@ -176,6 +184,7 @@ class _Rows(_Function):
         self.parts = 1
         if kernel.kind == "reduce" and kernel.stages == 1:
             parts = max(1, min(_MOST_PARTS // self.tasks, kernel.size // self.tasks // _PART))
+            parts = min(parts, max(2, kernel.row_length // 64))
             self.part_length = math.ceil(self.reduced[0].size / parts)
             self.parts = math.ceil(self.reduced[0].size / self.part_length)
 
@@ -183,7 +192,9 @@ class _Rows(_Function):
         """Long float32 sums would drift, so they are kept in double."""
         if not is_float(total.dtype):
             return total.dtype
-        short = self.kernel.row_length <= 64 * (self.lanes if self.along else 1) and not self.generic
+        short = (
+            self.kernel.row_length <= 64 * self.parts * (self.lanes if self.along else 1) and not self.generic
+        )
         exact = total.value in ("max", "min") or short and total.op == "reduce"
         return dtypes.promote(total.dtype, dtypes.float32) if exact else dtypes.float64
 

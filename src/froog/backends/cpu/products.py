@@ -11,13 +11,14 @@ from froog.backends.base import Layout, Strided
 from froog.backends.cpu import native, threads
 from froog.backends.cpu.native import Launch
 from froog.compiler import strides as S
-from froog.compiler.graph import Node
+from froog.compiler.graph import Node, base
 from froog.compiler.plan import Call, View
 from froog.compiler.simplify import Builder
 from froog.dispatch import Shape
 from froog.dtypes import DType
 
 _TILE_ROWS = 6
+_MOST_ROWS = 192  # of a task's block
 _DEPTH = 512  # the longest run that a tile sums: six such rows stay in the first-level cache
 _PANEL_BYTES = 256 * 1024  # of the right operand that a task works on at a time, within the second level
 _BLOCK_BYTES = 24 * 1024  # of a shallow product's result, which should reach its epilogue in the first level
@@ -65,9 +66,12 @@ def rewrite_matmul(call: Node, build: Builder) -> Node:
         return build.op(
             "reshape", build.op("sum", build.op("multiply", a, b), axes=(len(space) - 2,)), shape=call.shape
         )
-    operands = _two_batch_axes(build, a), _pack(build, _two_batch_axes(build, b))
-    flops = 2 * call.size * a.shape[-1]
-    return build.add(Node("tiled_matmul", operands, call.shape, call.dtype, {"flops": flops}))
+    packed = rows > _MOST_ROWS or base(b) in build.frozen
+    a, b = _two_batch_axes(build, a), _two_batch_axes(build, b)
+    params = {"flops": 2 * call.size * a.shape[-1], "packed": packed}
+    return build.add(
+        Node("tiled_matmul", (a, _pack(build, b) if packed else b), call.shape, call.dtype, params)
+    )
 
 
 def rewrite_conv(call: Node, build: Builder) -> Node:
@@ -102,7 +106,7 @@ def layout(call: Node, operands: Sequence[Strided]) -> Layout:
     if call.op == "pack":
         return Layout([None], [None])
     if call.op == "tiled_matmul":
-        return Layout([None, (0, 1, 2, 3)], [None], epilogue=True)
+        return Layout([None, None], [None], epilogue=True)
     if call.op.endswith("weight"):
         return Layout([last, last], [(0, 3, 4, 1, 2) if call.op == "depthwise_weight" else None])
     return Layout(
@@ -156,7 +160,7 @@ def _result_blocks(batches: int, rows: int, columns: int, depth: int, dtype: DTy
     column_block = _even_block(columns, min(_PANEL_BYTES // (run * dtype.itemsize), 512), width)
     # A right operand that does not stay in the cache should serve many rows each time it is fetched.
     resident = depth * column_block * dtype.itemsize <= _PANEL_BYTES
-    most_rows = max(12, _BLOCK_BYTES // (column_block * dtype.itemsize)) if resident else 192
+    most_rows = max(12, _BLOCK_BYTES // (column_block * dtype.itemsize)) if resident else _MOST_ROWS
     row_block = _even_block(rows, most_rows, _TILE_ROWS)
 
     def tasks() -> int:
@@ -174,12 +178,25 @@ def _result_blocks(batches: int, rows: int, columns: int, depth: int, dtype: DTy
 
 
 def _matmul(call: Call, dtype: DType) -> Arguments:
-    a, columns = call.inputs[0], call.outputs[0].shape[-1]
-    rows, depth = a.shape[2:]
-    row_block, column_block, tasks = _result_blocks(a.shape[0] * a.shape[1], rows, columns, depth, dtype)
-    depth_block = _even_block(depth, _DEPTH if a.strides[3] == 1 else _DEPTH // 2)
-    sizes = [*_matrices(a), columns, _panel_width(columns, dtype), row_block, column_block, depth_block]
-    return sizes, tasks, row_block * column_block + depth_block * (row_block + 32)
+    (a, b), columns, packed = call.inputs, call.outputs[0].shape[-1], call.params["packed"]
+    batches, (rows, depth), width = a.shape[0] * a.shape[1], a.shape[2:], _panel_width(columns, dtype)
+    deepest = _DEPTH if a.strides[3] == 1 else _DEPTH // 2
+    if packed:
+        row_block, column_block, _ = _result_blocks(batches, rows, columns, depth, dtype)
+    else:
+        # Each task packs for itself, so rows are split only when there are too few columns to share out.
+        team, panels = threads.count(), _blocks(columns, width)
+        row_block = _even_block(rows, _blocks(rows, _blocks(team, batches * panels)), _TILE_ROWS)
+        column_block = width
+        if b.strides[3] == 1 and rows <= 4 * _TILE_ROWS:  # memory sets the pace: read long runs of it
+            column_block, deepest = width * max(1, min(16, batches * panels // team)), 16
+        elif depth <= _DEPTH // 2 and panels >= 2 * team:  # the epilogue counts: give it long rows
+            column_block = _even_block(columns, min(4, panels // (2 * team)) * width, width)
+    depth_block = _even_block(depth, deepest, 8)
+    right = [1, 1, depth, columns, 0, 0, 0, 0] if packed else _matrices(b)
+    sizes = [*_matrices(a), *right, width, 0, 1, 1, packed, row_block, column_block, depth_block]
+    tasks = batches * _blocks(rows, row_block) * _blocks(columns, column_block)
+    return sizes, tasks, row_block * column_block + depth_block * (row_block + 32 + column_block)
 
 
 def _geometry(params: dict[str, Any]) -> list[int]:

@@ -37,23 +37,26 @@ INLINE void transpose_eight(real *const *to, int64_t column, const real *from, i
   HALVES(q0, q4, 0) HALVES(q1, q5, 1) HALVES(q2, q6, 2) HALVES(q3, q7, 3)
 }
 
-// buffers: b, and the result (batch, panel, row, width). A task is a block of rows of one panel.
-void pack(const Job *job, int64_t begin, int64_t end, void *scratch) {
-  const Packing *p = (const Packing *)job->sizes;
+// Packs rows `top` to `bottom` of the panel that starts at column `first`. Row 0 belongs at `target`.
+static void pack_panel(const Packing *p, real *target, const real *source, int64_t first, int64_t top, int64_t bottom) {
   const Matrices *m = &p->b;
-  const int64_t panels = blocks_in(m->columns, p->width), blocks = blocks_in(m->rows, p->row_block);
-  const int64_t row_channels = m->rows / p->row_taps, column_channels = m->columns / p->column_taps;
-  for (int64_t task = begin; task < end; task++) {
-    const int64_t panel = task / blocks % panels, batch = task / blocks / panels, first = panel * p->width;
-    const int64_t columns = MIN(p->width, m->columns - first);
-    const int64_t top = task % blocks * p->row_block, bottom = MIN(top + p->row_block, m->rows);
-    const real *source = matrix(job->buffers[0], m, batch);
-    real *target = (real *)job->buffers[1] + (batch * panels + panel) * m->rows * p->width;
-    int64_t offsets[TILE_VECTORS * LANES];
-    for (int64_t j = 0, tap = first / column_channels, channel = first % column_channels; j < columns; j++) {
-      offsets[j] = (channel * p->column_taps + tap) * m->column_step;
-      if (++channel == column_channels) channel = 0, tap++;
+  const int64_t columns = MIN(p->width, m->columns - first);
+  if (p->row_taps * p->column_taps == 1 && m->column_step == 1) {
+    for (int64_t row = top; row < bottom; row++) {
+      if (columns < p->width) clear(target + row * p->width, p->width);
+      copy(target + row * p->width, source + row * m->row_step + first, columns);
     }
+    return;
+  }
+  const int64_t row_channels = m->rows / p->row_taps, column_channels = m->columns / p->column_taps;
+  int64_t offsets[TILE_VECTORS * LANES];
+  for (int64_t j = 0, tap = first / column_channels, channel = first % column_channels; j < columns; j++) {
+    offsets[j] = (channel * p->column_taps + tap) * m->column_step;
+    if (++channel == column_channels) channel = 0, tap++;
+  }
+  // Sixteen columns at a time: any more far-apart lines, and they would evict each other.
+  for (int64_t left = 0; left < columns; left += 16) {
+    const int64_t right = MIN(left + 16, columns);
     for (int64_t row = top, tap = top % p->row_taps, channel = top / p->row_taps; row < bottom; row += 8) {
       const int64_t count = MIN(8, bottom - row);
       const real *from = source + row * m->row_step;
@@ -61,55 +64,69 @@ void pack(const Job *job, int64_t begin, int64_t end, void *scratch) {
       for (int i = 0; i < count; i++) {
         to[i] = target + (tap * row_channels + channel) * p->width;
         if (++tap == p->row_taps) tap = 0, channel++;
-        if (columns < p->width) clear(to[i], p->width);
+        if (left == 0 && columns < p->width) clear(to[i], p->width);
       }
-      int64_t done = 0;
-      if (p->column_taps == 1 && m->column_step == 1) {
-        for (int i = 0; i < count; i++) copy(to[i], from + i * m->row_step + first, columns);
-        continue;
-      }
+      int64_t done = left;
       if (p->column_taps == 1 && m->row_step == 1 && count == 8)
-        for (; done + 8 <= columns; done += 8) transpose_eight(to, done, from + offsets[done], m->column_step);
+        for (; done + 8 <= right; done += 8) transpose_eight(to, done, from + offsets[done], m->column_step);
       for (int i = 0; i < count; i++)
-        for (int64_t j = done; j < columns; j++) to[i][j] = from[i * m->row_step + offsets[j]];
+        for (int64_t j = done; j < right; j++) to[i][j] = from[i * m->row_step + offsets[j]];
     }
+  }
+}
+
+// buffers: b, and the result (batch, panel, row, width). A task is a block of rows of one panel.
+void pack(const Job *job, int64_t begin, int64_t end, void *scratch) {
+  const Packing *p = (const Packing *)job->sizes;
+  const int64_t rows = p->b.rows, panels = blocks_in(p->b.columns, p->width), blocks = blocks_in(rows, p->row_block);
+  for (int64_t task = begin; task < end; task++) {
+    const int64_t top = task % blocks * p->row_block, panel = task / blocks % panels;
+    pack_panel(p, (real *)job->buffers[1] + task / blocks * rows * p->width,
+               matrix(job->buffers[0], &p->b, task / blocks / panels), panel * p->width, top, MIN(top + p->row_block, rows));
   }
 }
 
 typedef struct {
   Matrices a;
-  int64_t columns, width, row_block, column_block, depth_block;
+  Packing right;
+  int64_t is_packed, row_block, column_block, depth_block;
 } Product;
 
-// buffers: a, packed b, the result. A task is one block of the result, summed in the thread's scratch.
+// buffers: a, b, the result. A task is one block of the result, summed in the thread's scratch. With few
+// rows, b comes unpacked: a piece that is used only once is best packed just then, into the cache.
 void matmul(const Job *job, int64_t begin, int64_t end, void *scratch) {
   const Product *p = (const Product *)job->sizes;
   const Matrices *m = &p->a;
-  const int64_t depth = m->columns, panel_cells = depth * p->width, panels = blocks_in(p->columns, p->width);
-  const int64_t down = blocks_in(m->rows, p->row_block), across = blocks_in(p->columns, p->column_block);
+  const int64_t depth = m->columns, width = p->right.width, all_columns = p->right.b.columns;
+  const int64_t down = blocks_in(m->rows, p->row_block), across = blocks_in(all_columns, p->column_block);
   const int64_t pitch = p->column_block, turned_pitch = odd_pitch(p->row_block);
-  real *block = scratch, *turned = block + p->row_block * pitch;
+  real *block = scratch, *turned = block + p->row_block * pitch, *piece = turned + p->depth_block * turned_pitch;
   Ahead ahead;
   for (int64_t task = begin; task < end; task++) {
     const int64_t row = task % down * p->row_block, column = task / down % across * p->column_block;
-    const int64_t batch = task / down / across;
-    const int64_t rows = MIN(p->row_block, m->rows - row), columns = MIN(p->column_block, p->columns - column);
-    const real *b = (const real *)job->buffers[1] + (batch * panels + column / p->width) * panel_cells;
+    const int64_t batch = task / down / across, panel = batch * blocks_in(all_columns, width) + column / width;
+    const int64_t rows = MIN(p->row_block, m->rows - row), columns = MIN(p->column_block, all_columns - column);
     for (int64_t k = 0; k < depth; k += p->depth_block) {
       const int64_t length = MIN(p->depth_block, depth - k);
       const real *a = matrix(job->buffers[0], m, batch) + row * m->row_step + k * m->column_step;
-      int64_t row_step = m->row_step, step = m->column_step;
+      int64_t step = m->column_step;
       forget(&ahead);
       if (k + length == depth)
-        expect_delivery(&ahead, job, job->buffers[2], p->columns, batch * m->rows + row, rows, column, columns);
-      if (row_step == 1 && step > 32) {  // a transposed operand would be read one cell from each far line
+        expect_delivery(&ahead, job, job->buffers[2], all_columns, batch * m->rows + row, rows, column, columns);
+      if (m->row_step == 1 && step > 32) {  // a transposed operand would be read one cell from each far line
         for (int64_t i = 0; i < length; i++) copy(turned + i * turned_pitch, a + i * step, rows);
         expect(&ahead, a + length * step, step, MIN(length, depth - k - length), rows);
         a = turned, step = turned_pitch;
       }
-      const Panels right = {b + k * p->width, p->width, panel_cells};
-      multiply_block(a, row_step, step, rows, length, right, columns, block, pitch, k > 0, &ahead);
+      Panels b = {(const real *)job->buffers[1] + (panel * depth + k) * width, width, depth * width};
+      if (!p->is_packed) {
+        const real *source = matrix(job->buffers[1], &p->right.b, batch);
+        b = (Panels){piece, width, length * width};
+        for (int64_t j = 0; j < columns; j += width)
+          pack_panel(&p->right, piece + j * length - k * width, source, column + j, k, k + length);
+      }
+      multiply_block(a, m->row_step, step, rows, length, b, columns, block, pitch, k > 0, &ahead);
     }
-    deliver(job, job->buffers[2], p->columns, block, pitch, batch * m->rows + row, rows, column, columns);
+    deliver(job, job->buffers[2], all_columns, block, pitch, batch * m->rows + row, rows, column, columns);
   }
 }
