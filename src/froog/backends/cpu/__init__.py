@@ -14,7 +14,7 @@ from froog import dtypes, primitives
 from froog.autograd import Primitive
 from froog.backends import DeviceError
 from froog.backends.base import Backend, Layout, Program, Strided
-from froog.backends.cpu import native, products, threads, toolchain
+from froog.backends.cpu import blocking, native, products, threads, toolchain
 from froog.backends.cpu.program import CpuProgram, aligned_bytes
 from froog.compiler import strides as S
 from froog.compiler.graph import Node
@@ -102,7 +102,7 @@ class Cpu(Backend):
         return buffer.copy()
 
     def rewrite(self, call: Node, build: Builder) -> Node | None:
-        if call.op == "host" or call.op in products.KERNELS:
+        if call.op == "host" or call.op in blocking.KERNELS:
             return None
         if call.op in _PRODUCTS and dtypes.is_float(call.dtype) and call.dtype.itemsize == 2:
             wide = [build.op("cast", x, dtype=dtypes.float32) for x in call.inputs]

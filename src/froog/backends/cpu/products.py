@@ -1,52 +1,28 @@
-"""Matrix products and convolutions: how they map onto the kernels in c/, and in what blocks."""
+"""Matrix products and convolutions, rewritten as the kernels in c/.
+
+Packing is a step of its own, so that frozen weights are packed only once.
+"""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 from froog import dtypes
 from froog.backends.base import Layout, Strided
-from froog.backends.cpu import native, threads
-from froog.backends.cpu.native import Launch
+from froog.backends.cpu import threads
+from froog.backends.cpu.blocking import MOST_ROWS, blocks, panel_width, weight_blocks
 from froog.compiler import strides as S
 from froog.compiler.graph import Node, base
-from froog.compiler.plan import Call, View
 from froog.compiler.simplify import Builder
-from froog.dispatch import Shape
-from froog.dtypes import DType
 
-_TILE_ROWS = 6
-_MOST_ROWS = 192  # of a task's block
-_DEPTH = 512  # the longest run that a tile sums: six such rows stay in the first-level cache
-_PANEL_BYTES = 256 * 1024  # of the right operand that a task works on at a time, within the second level
-_BLOCK_BYTES = 24 * 1024  # of a shallow product's result, which should reach its epilogue in the first level
-_THREAD_WORK = 400_000  # floating-point operations that make another thread worth starting
 _TAPS_FIRST = (2, 3, 0, 1)
-
-
-def _blocks(total: int, size: int) -> int:
-    return -(-total // size)
-
-
-def _even_block(total: int, most: int, unit: int = 1) -> int:
-    """A multiple of `unit`, at most about `most`, that splits `total` evenly."""
-    return _blocks(_blocks(total, _blocks(total, max(most, unit))), unit) * unit
-
-
-def _panel_width(columns: int, dtype: DType) -> int:
-    lanes, vectors = native.tile_shape(dtype)
-    return _even_block(columns, lanes * vectors, lanes)
-
-
-# Rewriting the graph. Packing is a step of its own, so that frozen weights are packed only once.
 
 
 def _pack(build: Builder, b: Node, row_taps: int = 1, column_taps: int = 1) -> Node:
     *batch, rows, columns = b.shape
-    width = _panel_width(columns, b.dtype)
-    shape = (math.prod(batch), _blocks(columns, width), rows, width)
+    width = panel_width(columns, b.dtype)
+    shape = (math.prod(batch), blocks(columns, width), rows, width)
     return build.add(Node("pack", (b,), shape, b.dtype, {"row_taps": row_taps, "column_taps": column_taps}))
 
 
@@ -66,7 +42,7 @@ def rewrite_matmul(call: Node, build: Builder) -> Node:
         return build.op(
             "reshape", build.op("sum", build.op("multiply", a, b), axes=(len(space) - 2,)), shape=call.shape
         )
-    packed = rows > _MOST_ROWS or base(b) in build.frozen
+    packed = rows > MOST_ROWS or base(b) in build.frozen
     a, b = _two_batch_axes(build, a), _two_batch_axes(build, b)
     params = {"flops": 2 * call.size * a.shape[-1], "packed": packed}
     return build.add(
@@ -87,8 +63,8 @@ def rewrite_conv(call: Node, build: Builder) -> Node:
     op = call.op.replace("conv", "depthwise") if depthwise else "tiled_" + call.op
     if call.op == "conv_weight":
         # With few weights there is too little to share out, so parts of the pixels are summed apart.
-        tasks = 1 if depthwise else _weight_blocks(params, call.dtype)[2]
-        parts = max(1, min(_blocks(max(16, 2 * threads.count()), tasks), y[0] * y[2] * y[3] // 1024))
+        tasks = 1 if depthwise else weight_blocks(params, call.dtype)[2]
+        parts = max(1, min(blocks(max(16, 2 * threads.count()), tasks), y[0] * y[2] * y[3] // 1024))
         partial = build.add(Node(op, (a, b), (parts, *w), call.dtype, {**params, "parts": parts}))
         return build.op("reshape", build.op("sum", partial, axes=(0,)), shape=w)
     if not depthwise:
@@ -112,188 +88,3 @@ def layout(call: Node, operands: Sequence[Strided]) -> Layout:
     return Layout(
         [last, _TAPS_FIRST if call.op.startswith("depthwise") else (0, 1, 2, 3)], [last], epilogue=True
     )
-
-
-def result_columns(call: Call) -> int:
-    """The width of the matrix whose blocks an epilogue receives."""
-    return call.outputs[0].shape[-1 if call.op == "tiled_matmul" else 1]
-
-
-# Launching. Each function returns the kernel's sizes, its tasks, and the cells of scratch for each thread.
-
-Arguments = tuple[list[int], int, int]
-
-
-def launch(call: Call) -> Launch:
-    dtype = call.inputs[0].storage.dtype
-    sizes, tasks, cells = _ARGUMENTS[call.op](call, dtype)
-    buffers: list[Any] = [(view.storage, view.offset) for view in call.inputs]
-    buffers.append((None if call.epilogue else call.outputs[0].storage, 0))
-    work = call.params.get("flops", 0) + 16 * math.prod(call.outputs[0].shape)
-    grain = _blocks(_THREAD_WORK * tasks, work)
-    return Launch(
-        call.op.removeprefix("tiled_"), buffers, sizes, tasks, grain, cells * dtype.itemsize, library=dtype
-    )
-
-
-def _matrices(view: View) -> list[int]:
-    outer, inner, rows, columns = view.shape
-    return [outer * inner, inner, rows, columns, *view.strides]
-
-
-def _packing(call: Call, dtype: DType) -> Arguments:
-    batches, panels, rows, width = call.outputs[0].shape
-    row_block = _even_block(rows, 128, 8)
-    sizes = [
-        *_matrices(call.inputs[0]),
-        width,
-        row_block,
-        call.params["row_taps"],
-        call.params["column_taps"],
-    ]
-    return sizes, batches * panels * _blocks(rows, row_block), 0
-
-
-def _result_blocks(batches: int, rows: int, columns: int, depth: int, dtype: DType) -> tuple[int, int, int]:
-    """The rows and columns of a task's block, and the number of tasks."""
-    width, run = _panel_width(columns, dtype), min(depth, _DEPTH)
-    column_block = _even_block(columns, min(_PANEL_BYTES // (run * dtype.itemsize), 512), width)
-    # A right operand that does not stay in the cache should serve many rows each time it is fetched.
-    resident = depth * column_block * dtype.itemsize <= _PANEL_BYTES
-    most_rows = max(12, _BLOCK_BYTES // (column_block * dtype.itemsize)) if resident else _MOST_ROWS
-    row_block = _even_block(rows, most_rows, _TILE_ROWS)
-
-    def tasks() -> int:
-        return batches * _blocks(rows, row_block) * _blocks(columns, column_block)
-
-    team = threads.count()
-    while tasks() < 6 * team and (tasks() % team or tasks() < 2 * team) and team > 1:
-        if column_block > width and (column_block >= row_block or not resident):
-            column_block = _even_block(columns, column_block - width, width)
-        elif row_block > 2 * _TILE_ROWS:
-            row_block = _even_block(rows, row_block - _TILE_ROWS, _TILE_ROWS)
-        else:
-            break
-    return row_block, column_block, tasks()
-
-
-def _matmul(call: Call, dtype: DType) -> Arguments:
-    (a, b), columns, packed = call.inputs, call.outputs[0].shape[-1], call.params["packed"]
-    batches, (rows, depth), width = a.shape[0] * a.shape[1], a.shape[2:], _panel_width(columns, dtype)
-    deepest = _DEPTH if a.strides[3] == 1 else _DEPTH // 2
-    if packed:
-        row_block, column_block, _ = _result_blocks(batches, rows, columns, depth, dtype)
-    else:
-        # Each task packs for itself, so rows are split only when there are too few columns to share out.
-        team, panels = threads.count(), _blocks(columns, width)
-        row_block = _even_block(rows, _blocks(rows, _blocks(team, batches * panels)), _TILE_ROWS)
-        column_block = width
-        if b.strides[3] == 1 and rows <= 4 * _TILE_ROWS:  # memory sets the pace: read long runs of it
-            column_block, deepest = width * max(1, min(16, batches * panels // team)), 16
-        elif depth <= _DEPTH // 2 and panels >= 2 * team:  # the epilogue counts: give it long rows
-            column_block = _even_block(columns, min(4, panels // (2 * team)) * width, width)
-    depth_block = _even_block(depth, deepest, 8)
-    right = [1, 1, depth, columns, 0, 0, 0, 0] if packed else _matrices(b)
-    sizes = [*_matrices(a), *right, width, 0, 1, 1, packed, row_block, column_block, depth_block]
-    tasks = batches * _blocks(rows, row_block) * _blocks(columns, column_block)
-    return sizes, tasks, row_block * column_block + depth_block * (row_block + 32 + column_block)
-
-
-def _geometry(params: dict[str, Any]) -> list[int]:
-    x, w, y, padding = (params[name] for name in ("x", "w", "y", "padding"))
-    return [
-        x[0], x[2], x[3], x[1], y[2], y[3], y[1], params["groups"],
-        w[2], w[3], *params["stride"], padding[0][0], padding[1][0], *params["dilation"],
-    ]  # fmt: skip
-
-
-def _run(params: dict[str, Any]) -> int:
-    """With few channels, a whole row of the filter is read as one run."""
-    w: Shape = params["w"]
-    contiguous = params["groups"] == 1 and params["dilation"][1] == 1
-    return w[3] if contiguous and w[1] <= 32 and w[1] * w[3] <= _DEPTH else 1
-
-
-def _run_cells(w: Shape) -> int:
-    """Scratch for the list of where each tap lies."""
-    return 6 * w[2] * w[3] + 32
-
-
-def _conv(call: Call, dtype: DType) -> Arguments:
-    w, y, groups = (call.params[name] for name in ("w", "y", "groups"))
-    filters, depth, run = w[0] // groups, math.prod(w[1:]), _run(call.params)
-    row_block, column_block, tasks = _result_blocks(groups, y[0] * y[2] * y[3], filters, depth, dtype)
-    cells = run * w[1]
-    depth_block = _even_block(cells, _DEPTH) if cells > _DEPTH else _even_block(depth, _DEPTH + 64, cells)
-    depth_block += depth_block % 2  # the pointers after it in the scratch must be aligned
-    sizes = [
-        *_geometry(call.params),
-        _panel_width(filters, dtype),
-        row_block,
-        column_block,
-        depth_block,
-        run,
-        1,
-    ]
-    return sizes, tasks, row_block * column_block + depth_block * (1 + 3 * _TILE_ROWS) + _run_cells(w)
-
-
-def _conv_input(call: Call, dtype: DType) -> Arguments:
-    x, w, y, groups = (call.params[name] for name in ("x", "w", "y", "groups"))
-    cells, filters, team = math.prod(w[1:]), w[0] // groups, threads.count()
-    width, line_bytes = _panel_width(cells, dtype), x[3] * w[1] * dtype.itemsize
-    column_block = _even_block(cells, min(_PANEL_BYTES // (filters * dtype.itemsize), 512), width)
-    # Neighbouring bands both compute the output lines that they share, so bands are not made thin.
-    thinnest = max(1, 8 * (w[2] - 1) * call.params["dilation"][0])
-    band = _even_block(
-        x[2], max(thinnest, min(2 * _PANEL_BYTES // line_bytes, _blocks(x[0] * groups * x[2], team)))
-    )
-    parts = _blocks(x[2], band)
-    wanted = _blocks(192, y[2] * y[3]) if cells * filters * dtype.itemsize > _PANEL_BYTES else 1
-    images = 1 if parts > 1 else max(1, min(wanted, x[0] // team, 2 * _PANEL_BYTES // (line_bytes * x[2])))
-    sizes = [*_geometry(call.params), width, images, column_block, 0, 1, parts]
-    return (
-        sizes,
-        _blocks(x[0], images) * parts * groups,
-        4 * _TILE_ROWS * column_block + _run_cells(w) + images * band * x[3] * w[1],
-    )
-
-
-def _weight_blocks(params: dict[str, Any], dtype: DType) -> tuple[int, int, int]:
-    """The channels and filters of a task, and the number of tasks for each part of the pixels."""
-    w, groups = params["w"], params["groups"]
-    filters, lanes = w[0] // groups, native.tile_shape(dtype)[0]
-    channels = w[1] if _run(params) > 1 else min(w[1], _even_block(w[1], 288 // (w[2] * w[3]), lanes))
-    column_block = _even_block(filters, 256, _panel_width(filters, dtype))
-    return channels, column_block, groups * _blocks(w[1], channels) * _blocks(filters, column_block)
-
-
-def _conv_weight(call: Call, dtype: DType) -> Arguments:
-    w, parts = call.params["w"], call.params["parts"]
-    channels, column_block, tasks = _weight_blocks(call.params, dtype)
-    rows, depth_block = channels * w[2] * w[3], 160
-    width = _panel_width(w[0] // call.params["groups"], dtype)
-    sizes = [*_geometry(call.params), width, channels, column_block, depth_block, _run(call.params), parts]
-    return (
-        sizes,
-        tasks * parts,
-        depth_block * (column_block + rows + 48) + (rows + 1) * (column_block + 32) + _run_cells(w),
-    )
-
-
-def _depthwise(call: Call, dtype: DType) -> Arguments:
-    x, w, y, parts = *(call.params[name] for name in ("x", "w", "y")), call.params.get("parts", 1)
-    tasks = {"depthwise": y[0] * y[2], "depthwise_input": x[0] * x[2], "depthwise_weight": parts}[call.op]
-    pixels = 2048 // x[1]
-    return [*_geometry(call.params), 0, pixels, 0, 0, 1, parts], tasks, (pixels + 4) * x[1] + _run_cells(w)
-
-
-_ARGUMENTS = {
-    "pack": _packing,
-    "tiled_matmul": _matmul,
-    "tiled_conv": _conv,
-    "tiled_conv_input": _conv_input,
-    "tiled_conv_weight": _conv_weight,
-    **dict.fromkeys(("depthwise", "depthwise_input", "depthwise_weight"), _depthwise),
-}
-KERNELS = frozenset(_ARGUMENTS)

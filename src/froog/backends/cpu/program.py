@@ -15,7 +15,7 @@ import numpy as np
 
 from froog import reference
 from froog.backends.base import Program
-from froog.backends.cpu import loops, native, products, threads
+from froog.backends.cpu import blocking, loops, native, threads
 from froog.backends.cpu.native import Launch
 from froog.compiler.plan import Call, Kernel, Plan, Step, View
 
@@ -53,10 +53,10 @@ def _launches(step: Step, generic: bool) -> list[Launch]:
         return loops.render(step, generic)
     if step.op == "host":
         return []
-    launch = products.launch(step)
+    launch = blocking.launch(step)
     if step.epilogue:
         launch.epilogue = loops.epilogue(
-            step.epilogue, products.result_columns(step), step.outputs[0].storage.dtype
+            step.epilogue, blocking.result_columns(step), step.outputs[0].storage.dtype
         )
     return [launch]
 

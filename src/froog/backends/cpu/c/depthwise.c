@@ -38,20 +38,50 @@ INLINE int64_t covered(const Conv *c, int64_t *pairs, int64_t y, int64_t x) {
   return count;
 }
 
-// The same for `PIXELS` neighbours that lie clear of the left and right edges: they share each tap's load.
+// Neighbouring pixels are computed together, so that they share the load of each tap.
 enum { PIXELS = 4 };
-INLINE void weighted_sums(real *out, const real *x, const real *w, const int64_t *pairs, int64_t count,
-                          int64_t channels, int64_t step) {
-  for (int64_t channel = 0; channel < channels; channel += LANES) {
-    const int64_t at = MIN(channel, channels - LANES);
-    vector sum0 = {0}, sum1 = {0}, sum2 = {0}, sum3 = {0};
-    for (int64_t i = 0; i < count; i++) {
-      const real *a = x + pairs[2 * i] + at;
-      const vector tap = AT(w + pairs[2 * i + 1] + at);
-      sum0 += AT(a) * tap, sum1 += AT(a + step) * tap, sum2 += AT(a + 2 * step) * tap, sum3 += AT(a + 3 * step) * tap;
+typedef struct {
+  int64_t weight, pixel[PIXELS];
+} Tap;
+
+// Lists the taps of the outputs from (y, x) on. A pixel beyond the edge is read from offset `zeros`.
+INLINE int64_t list_taps(const Conv *c, Tap *taps, int64_t y, int64_t x, int64_t zeros) {
+  int64_t count = 0;
+  for (int64_t r = 0, row = y * c->stride_y - c->pad_top; r < c->filter_height; r++, row += c->dilation_y)
+    for (int64_t s = 0; s < c->filter_width && inside(row, c->height); s++, count++) {
+      taps[count].weight = (r * c->filter_width + s) * c->channels;
+      for (int i = 0; i < PIXELS; i++) {
+        const int64_t at = (x + i) * c->stride_x - c->pad_left + s * c->dilation_x;
+        taps[count].pixel[i] = inside(at, c->width) ? (row * c->width + at) * c->channels : zeros;
+      }
     }
-    AT(out + at) = sum0, AT(out + channels + at) = sum1;
-    AT(out + 2 * channels + at) = sum2, AT(out + 3 * channels + at) = sum3;
+  return count;
+}
+
+#define EACH_PIXEL(DO) DO(0) DO(1) DO(2) DO(3)
+#define START_PIXEL(i) vector low##i = {0}, high##i = {0};
+#define ADD_PIXEL(i) low##i += AT(x + tap->pixel[i] + low) * w_low, high##i += AT(x + tap->pixel[i] + high) * w_high;
+#define STORE_PIXEL(i) AT(out + i * channels + low) = low##i, AT(out + i * channels + high) = high##i;
+
+INLINE void weighted_sums(real *out, const real *x, const real *w, const Tap *taps, int64_t count, int64_t channels) {
+  for (int64_t channel = 0; channel < channels && channels >= LANES; channel += 2 * LANES) {
+    const int64_t low = MIN(channel, channels - LANES), high = MIN(channel + LANES, channels - LANES);
+    EACH_PIXEL(START_PIXEL)
+    for (const Tap *tap = taps; tap < taps + count; tap++) {
+      const vector w_low = AT(w + tap->weight + low), w_high = AT(w + tap->weight + high);
+      EACH_PIXEL(ADD_PIXEL)
+    }
+    EACH_PIXEL(STORE_PIXEL)
+  }
+  for (int64_t channel = 0; channel < channels && channels < LANES; channel++) {
+    real sum0 = 0, sum1 = 0, sum2 = 0, sum3 = 0;
+    for (const Tap *tap = taps; tap < taps + count; tap++) {
+      const real weight = w[tap->weight + channel], *at = x + channel;
+      sum0 += at[tap->pixel[0]] * weight, sum1 += at[tap->pixel[1]] * weight;
+      sum2 += at[tap->pixel[2]] * weight, sum3 += at[tap->pixel[3]] * weight;
+    }
+    out[channel] = sum0, out[channels + channel] = sum1;
+    out[2 * channels + channel] = sum2, out[3 * channels + channel] = sum3;
   }
 }
 
@@ -59,22 +89,21 @@ INLINE void weighted_sums(real *out, const real *x, const real *w, const int64_t
 void depthwise(const Job *job, int64_t begin, int64_t end, void *scratch) {
   const Conv geometry = *(const Conv *)job->sizes, *c = &geometry;
   const int64_t channels = c->channels, span = (c->filter_width - 1) * c->dilation_x + (PIXELS - 1) * c->stride_x;
-  const int64_t step = c->stride_x * channels;
-  real *block = scratch;
-  int64_t *pairs = (int64_t *)(block + odd_pitch((c->row_block + PIXELS) * channels));
+  real *block = scratch, *zeros = block + odd_pitch((c->row_block + PIXELS) * channels);
+  Tap *taps = (Tap *)(zeros + odd_pitch(channels));
+  clear(zeros, channels);
   for (int64_t line = begin; line < end; line++) {
     const real *x = (const real *)job->buffers[0] + line / c->out_height * c->height * c->width * channels;
-    const int64_t y = line % c->out_height;
-    for (int64_t at = 0, first = 0, count = 0, listed_at = -1; at < c->out_width;) {
+    const int64_t y = line % c->out_height, to_zeros = ((intptr_t)zeros - (intptr_t)x) / (intptr_t)sizeof(real);
+    bool was_interior = false;  // between the edges, one list serves all pixels
+    for (int64_t at = 0, first = 0, count = 0, listed_at = 0; at < c->out_width;) {
       const int64_t left = at * c->stride_x - c->pad_left;
-      real *out = block + (at - first) * channels;
-      if (left >= 0 && left + span < c->width && at + PIXELS <= c->out_width && channels >= LANES) {
-        if (listed_at < 0) count = covered(c, pairs, y, listed_at = at);
-        weighted_sums(out, x + (at - listed_at) * step, job->buffers[1], pairs, count, channels, step);
-        at += PIXELS;
-      } else {
-        weighted_sum(out, x, job->buffers[1], pairs, covered(c, pairs, y, at++), channels);
-      }
+      const bool interior = left >= 0 && left + span < c->width;
+      if (!interior || !was_interior) count = list_taps(c, taps, y, listed_at = at, to_zeros);
+      was_interior = interior;
+      weighted_sums(block + (at - first) * channels, x + (at - listed_at) * c->stride_x * channels, job->buffers[1],
+                    taps, count, channels);
+      at = MIN(at + PIXELS, c->out_width);
       if (at - first < c->row_block && at < c->out_width) continue;
       deliver(job, job->buffers[2], channels, block, channels, line * c->out_width + first, at - first, 0, channels);
       first = at;
