@@ -181,7 +181,7 @@ def test_an_interrupted_first_call_leaves_everything_usable(interrupt_after):
 
 def test_damaged_files_load_or_are_refused():
     need("torch")
-    line = [sys.executable, "-m", "fuzzing.files", str(1600 * SOAK)]
+    line = [sys.executable, "-m", "fuzzing.files", str(300 * SOAK), "0", "5600", "7600"]  # these once failed
     done = subprocess.run(line, cwd=Path(__file__).parent, capture_output=True, text=True)
     assert done.returncode == 0 and "refused" in done.stdout, done.stdout + done.stderr
 

@@ -1,6 +1,6 @@
 """Damage files of each kind. Each must load or be refused by name, quickly and in little memory.
 
-From tests/: `python -m fuzzing.files COUNT [FIRST_SEED]`
+From tests/: `python -m fuzzing.files COUNT [SEED...]` tries COUNT seeds from 0, or from each one given.
 """
 
 import gzip
@@ -170,7 +170,7 @@ def _outcome(read, path):
     return "loaded"
 
 
-def main(count, first=0):
+def main(count, *firsts):
     warnings.simplefilter("ignore")
     signal.signal(signal.SIGPROF, _too_slow)
     tally = Counter()
@@ -182,7 +182,7 @@ def main(count, first=0):
             read(path)
         in_use = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
         resource.setrlimit(resource.RLIMIT_AS, (in_use + _MOST_BYTES, resource.RLIM_INFINITY))
-        for seed in range(first, first + count):
+        for seed in (first + number for first in firsts or [0] for number in range(count)):
             name, (content, damage, read) = list(targets.items())[seed % len(targets)]
             path.write_bytes(damage(content, random.Random(seed)))
             if (outcome := _outcome(read, path)) not in ("loaded", "refused"):

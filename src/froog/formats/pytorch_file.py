@@ -110,7 +110,10 @@ def read_zip(file: BinaryIO) -> Any:
         root = pickles[0].removesuffix("data.pkl")
         if f"{root}constants.pkl" in sizes:
             raise ValueError("it is a TorchScript program; load it in PyTorch and save its state_dict()")
-        if sum(sizes.values()) > _MAX_EXPANSION * os.fstat(file.fileno()).st_size:
+        room = os.fstat(file.fileno()).st_size
+        if any(entry.compress_size > room for entry in archive.infolist()):
+            raise ValueError("a part of it is larger than the file; it is damaged or cut short")
+        if sum(sizes.values()) > _MAX_EXPANSION * room:
             raise ValueError(f"it claims to unpack to more than {_MAX_EXPANSION} times its size")
         storages, program = _Storages(sum(sizes.values())), archive.read(pickles[0])
         state = unpickle(io.BytesIO(program), len(program), _NAMES, storages.find)
