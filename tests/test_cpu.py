@@ -200,7 +200,7 @@ def test_a_forked_child_computes():
 def test_importing_is_silent_and_loads_nothing_heavy():
     script = """
         import sys
-        heavy = ("froog.compiler", "froog.backends.", "cuda", "PIL", "tqdm", "ml_dtypes", "safetensors", "hugging")
+        heavy = tuple("froog.compiler froog.backends. cuda PIL tqdm ml_dtypes safetensors hugging".split())
         print([name for name in sys.modules if name.startswith(heavy)])
     """
     assert output(run(script)) == ("[]", "")

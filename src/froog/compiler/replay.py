@@ -23,7 +23,6 @@ from froog.compiler.trace import Placeholder
 from froog.dispatch import Buffer, TraceError, Watched
 from froog.tensor import Tensor, _warn_of_lost_gradient, wrap
 
-
 # A call's bookkeeping must cost microseconds, so lists of tensors go through `map` rather than loops.
 _BUFFER, _NODE, _TARGET = attrgetter("_buffer"), attrgetter("_node"), weakref.ref.__call__
 
