@@ -11,6 +11,7 @@ import time
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 
+from froog import backends
 from fuzzing import aarch64, checks, sanitized
 
 
@@ -23,6 +24,7 @@ def _arguments():
     parser.add_argument(
         "--eager", type=int, default=10, metavar="N", help="run one in N eagerly too; 0 for none"
     )
+    parser.add_argument("--buffers", type=int, help="let a kernel use only so many, as on a small GPU")
     parser.add_argument("--no-pytorch", action="store_true")
     parser.add_argument("--sanitize", action="store_true", help="with gcc's AddressSanitizer and UBSan")
     parser.add_argument("--aarch64", action="store_true", help="cross-compiled, under qemu")
@@ -41,6 +43,8 @@ def _check(options, deadline, seeds):
         return [], Counter()
     if options.sanitize:
         sanitized.separate_storages()
+    if options.buffers:
+        backends.get(options.device).most_buffers = options.buffers
     if options.aarch64:
         aarch64.emulate()
     return checks.check(seeds, options.device, options.eager, not options.no_pytorch)
