@@ -92,6 +92,7 @@ for names, maker in UNARY.items():
     for name in names.split():
         row(name, *twins(name), maker)
     names = names.replace(" sign ", " ")  # PyTorch's sign of NaN is 0, against the standard
+    names = names.replace(" erf ", " ")  # it has a row of its own below
     row(
         f"edges of {names.split()[0]}...",
         together(froog, names),
@@ -99,6 +100,8 @@ for names, maker in UNARY.items():
         EDGES,
         gradients=False,
     )
+# Without MKL, PyTorch's float32 erf loses its digits near zero.
+row("edges of erf", froog.erf, lambda x: torch.erf(x.double()).to(x.dtype), EDGES, gradients=False)
 names = "negative abs square sign floor ceil trunc round relu sqrt exp isnan isinf isfinite signbit"
 row("unary on integers", together(froog, names), together(torch, names), whole(12, dtype=np.int32))
 row("bitwise_invert", lambda *xs: [~x for x in xs], None, whole(5), truth(5), whole(5, low=0, dtype=np.uint8))

@@ -7,6 +7,7 @@ says that it quotes that file, which is checked instead.
 
 import doctest
 import importlib
+import os
 import re
 import runpy
 import subprocess
@@ -48,7 +49,9 @@ def run_page(page):
 
 @pytest.mark.parametrize("page", [page for page in PAGES if "```py" in read(page)])
 def test_the_code_runs(page, tmp_path):
-    done = subprocess.run([sys.executable, __file__, page], cwd=tmp_path, capture_output=True, text=True)
+    env = {**os.environ, "FROOG_THREADS": "1"}  # other tests run beside this one
+    command = [sys.executable, __file__, page]
+    done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
 
 
