@@ -12,6 +12,9 @@ import pytest
 import froog
 from froog import backends
 
+# Idle threads of PyTorch spin, which starves the other test processes.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+
 
 def _devices():
     if asked := os.environ.get("FROOG_TEST_DEVICES"):

@@ -17,6 +17,7 @@ from typing import Any
 
 import numpy as np
 
+from froog.compiler.trace import APPLICATIONS
 from froog.dispatch import Context, Watched
 from froog.tensor import Tensor
 
@@ -259,8 +260,8 @@ def _read_code(code: types.CodeType) -> tuple[set[str], set[str], Counter[str]]:
 
 
 def _is_library(module: str | None) -> bool:
-    if (module or "").startswith(("froog.cli", "froog.models", "froog.trees")):
-        return False  # these are ordinary user code
+    if (module or "").startswith(tuple(f"froog.{name}" for name in APPLICATIONS)):
+        return False
     file = getattr(sys.modules.get(module or ""), "__file__", None) or ""
     top = (module or "").partition(".")[0]
     return (

@@ -21,13 +21,14 @@ from froog.tensor import Tensor
 
 _PACKAGE = os.path.dirname(froog.__file__) + os.sep
 _PLUMBING = (_PACKAGE, os.path.dirname(np.__file__) + os.sep)
-_MODELS = (_PACKAGE + "models", _PACKAGE + "cli")  # written on the public interface, like a user's code
+APPLICATIONS = ("cli", "models", "trees")  # written on the public interface, and treated like a user's code
+_APPLICATION_FOLDERS = tuple(_PACKAGE + name for name in APPLICATIONS)
 
 
 def user_line() -> str:
     frame: Any = sys._getframe(1)
     while frame.f_back and (file := frame.f_code.co_filename).startswith(_PLUMBING):
-        if file.startswith(_MODELS):
+        if file.startswith(_APPLICATION_FOLDERS):
             break
         frame = frame.f_back
     return f"{frame.f_code.co_filename}:{frame.f_lineno}"

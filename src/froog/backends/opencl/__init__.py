@@ -8,5 +8,5 @@ def open_device(kind: str, index: int) -> Backend:
     try:
         from froog.backends.opencl.device import OpenCLBackend
     except ImportError as error:
-        raise DeviceError(f"opencl: {error}; install it with: pip install 'froog[opencl]'") from error
+        raise DeviceError(f"opencl: {error}; in froog's folder, run: pip install '.[opencl]'") from error
     return OpenCLBackend(index)

@@ -12,5 +12,5 @@ def open_device(kind: str, index: int) -> Backend:
     try:
         from froog.backends.webgpu.device import WebGpuBackend
     except ImportError as error:
-        raise DeviceError(f"{kind}: {error}; install it with: pip install 'froog[webgpu]'") from error
+        raise DeviceError(f"{kind}: {error}; in froog's folder, run: pip install '.[webgpu]'") from error
     return WebGpuBackend(kind, index)
