@@ -39,7 +39,9 @@ def choose(gpu: Gpu, routine: Routine, call: Call, name: str, tuned: bool) -> No
     if known in routine.candidates() and routine.take(known):
         return
     usable = itertools.islice(filter(routine.take, routine.candidates()), MOST_TRIED if tuned else 1)
-    workspaces = dict.fromkeys(usable, routine.workspace_bytes)
+    workspaces = {}
+    for candidate in usable:
+        workspaces[candidate] = routine.workspace_bytes  # of the one that was just taken
     if not workspaces:
         shapes = " and ".join(str(view.shape) for view in call.inputs)
         raise DeviceError(f"{call.op}: NVIDIA's libraries have no kernel for {shapes} on the {gpu.name}")
