@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import warnings
 from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -130,11 +131,13 @@ class OpenCLBackend(GpuBackend):
         new = [source for source in dict.fromkeys(sources) if source not in self.compiled]
         # Starting the compiler costs more than a kernel, so each thread takes several.
         parts = min(len(new) // 4, os.cpu_count() or 1, 8)
-        if parts > 1:
-            with ThreadPoolExecutor(parts) as pool:
-                list(pool.map(self.compile, (new[part::parts] for part in range(parts))))
-        elif new:
-            self.compile(new)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", cl.CompilerWarning)  # NVIDIA's log is never empty
+            if parts > 1:
+                with ThreadPoolExecutor(parts) as pool:
+                    list(pool.map(self.compile, (new[part::parts] for part in range(parts))))
+            elif new:
+                self.compile(new)
         kernels = [cl.Kernel(*self.compiled[source]) for source in sources]
         return [_Command(kernel, launch, self.failure.memory) for kernel, launch in zip(kernels, launches)]
 

@@ -129,6 +129,9 @@ class WgslDialect(GpuDialect):
             return _LOGICAL[op].format(*args)
         if op == "equal" and args[0] == args[1] and is_float(dtype):
             return f"!is_nan({args[0]})"  # a compiler may assume that there are none
+        if op in ("less", "less_equal") and is_float(dtype):
+            # Or a driver turns the choice that follows into a maximum, which drops NaN.
+            return f"({super().arithmetic(op, args, dtype)}) & !(is_nan({args[0]}) | is_nan({args[1]}))"
         if op in ("shift_up", "shift_down"):
             args = [args[0], f"u32({args[1]})"]
         if op == "negative" and dtype.kind == "u":
