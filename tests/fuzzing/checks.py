@@ -107,7 +107,10 @@ def disagreement(program, found, way):
         shaken = _on_numpy(program, Shaken(shake))
         for name, error in errors.items():
             if name in expected:
-                errors[name] = np.where(error <= 4 * _distance(shaken[name], expected[name]), 0, error)
+                spread = _distance(shaken[name], expected[name])
+                if spread.any() and expected[name].dtype == np.float32:  # any cell may round the other way
+                    spread = np.fmax(spread, np.spacing(np.abs(expected[name])) / 4)
+                errors[name] = np.where(error <= 4 * spread, 0, error)
     for name, error in errors.items():
         if error.any():
             cell = tuple(map(int, np.unravel_index(error.argmax(), error.shape)))
