@@ -11,8 +11,7 @@ import time
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 
-from froog import backends
-from fuzzing import aarch64, checks, sanitized
+from fuzzing import checks, jobs
 
 
 def _arguments():
@@ -38,18 +37,6 @@ def _again_with_sanitizers():
     return subprocess.call([sys.executable, "-m", "fuzzing", *sys.argv[1:]], env=os.environ | settings)
 
 
-def _check(options, deadline, seeds):
-    if time.time() > deadline:
-        return [], Counter()
-    if options.sanitize:
-        sanitized.separate_storages()
-    if options.buffers:
-        backends.get(options.device).most_buffers = options.buffers
-    if options.aarch64:
-        aarch64.emulate()
-    return checks.check(seeds, options.device, options.eager, not options.no_pytorch)
-
-
 def main():
     options = _arguments()
     if options.sanitize and "ASAN_OPTIONS" not in os.environ:
@@ -58,7 +45,7 @@ def main():
         os.environ.pop("LD_PRELOAD", None)  # it would slow the compiler
     first, last = map(int, options.seeds.split(":"))
     batches = [range(start, min(start + checks.BATCH, last)) for start in range(first, last, checks.BATCH)]
-    job = functools.partial(_check, options, time.time() + options.seconds)
+    job = functools.partial(jobs.check, options, time.time() + options.seconds)
     runs, failed = Counter(), 0
     with (
         tempfile.TemporaryDirectory() as cache,
