@@ -191,6 +191,8 @@ def _from_description(description: dict[str, Any], state: dict[str, Tensor]) -> 
     # With room to spare, so that a file that only lacks a few weights gets an error that names them.
     with nn.init._skipped(2 * sum(tensor.size for tensor in state.values()) + 100_000):
         if family is GPT2:
+            if options["layers"] > len(state):  # narrow layers hold few cells, but each takes time to build
+                raise ValueError(f"it claims {options['layers']} layers, but holds only {len(state)} tensors")
             return GPT2(**options)
         model = family(classes=list(description["classes"]), **options)
     model.preprocessing = Preprocessing(**description["preprocessing"])
