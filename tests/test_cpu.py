@@ -52,9 +52,35 @@ def test_convolutions_and_their_gradients(seed):
     shapes, geometry = random_convolution(rng)
     dtype = np.float64 if seed % 5 == 0 else np.float32
     x, w = (rng.normal(size=shape).astype(dtype) for shape in shapes)
-    y = reference.conv(x, w, **geometry)
-    g = rng.normal(size=y.shape).astype(dtype)
+    g = rng.normal(size=reference.conv(x, w, **geometry).shape).astype(dtype)
+    check_convolution(x, w, g, geometry)
 
+
+@pytest.mark.parametrize("seed", range(24))
+def test_winograd_equals_the_definition_even_at_infinities(seed):
+    rng = np.random.default_rng(seed)
+    channels, filters = int(rng.choice([16, 37, 64, 144, 272])), int(rng.choice([16, 35, 48, 144, 272]))
+    padding = tuple(tuple(map(int, rng.integers(0, 4, 2))) for _ in range(2))
+    geometry = {"stride": (1, 1), "padding": padding, "dilation": (1, 1), "groups": 1}
+    dtype = np.float64 if seed % 5 == 0 else np.float32
+    x = rng.normal(size=(int(rng.choice([4, 7])), channels, *rng.integers(8, 24, 2))).astype(dtype)
+    w = rng.normal(size=(filters, channels, 3, 3)).astype(dtype)
+    g = rng.normal(size=reference.conv(x, w, **geometry).shape).astype(dtype)
+    for odd in [x, w, g][seed % 4 :][:1]:
+        odd.flat[rng.integers(odd.size, size=3)] = np.inf, -np.inf, np.nan
+    step = check_convolution(x, w, g, geometry)
+    assert [x.op for x in step._programs.last.plan.steps if hasattr(x, "op")].count("winograd") == 2
+
+
+def test_a_huge_pixel_disturbs_only_the_windows_that_hold_it():
+    x, w = np.ones((1, 32, 12, 12), np.float32), np.random.default_rng(0).random((32, 32, 3, 3), np.float32)
+    x[0, :, 5, 6] = 1e30
+    expected = torch.conv2d(torch.tensor(x).double(), torch.tensor(w).double())
+    np.testing.assert_allclose(froog.nn.functional.conv2d(Tensor(x), Tensor(w)).numpy(), expected, rtol=1e-5)
+
+
+def check_convolution(x, w, g, geometry):
+    @froog.jit
     def all_three(x, w, g):
         results = [
             P.conv(x, w, **geometry),
@@ -63,14 +89,16 @@ def test_convolutions_and_their_gradients(seed):
         ]
         return [result * 2 for result in results]
 
-    expected = [
-        y,
-        reference.conv_input(g, w, x.shape, **geometry),
-        reference.conv_weight(x, g, w.shape, **geometry),
-    ]
-    for found, wanted in zip(froog.jit(all_three)(*map(Tensor, (x, w, g))), expected):
-        tolerance = np.finfo(dtype).eps * 50 * np.abs(wanted).max()
+    with np.errstate(invalid="ignore"):
+        expected = [
+            reference.conv(x, w, **geometry),
+            reference.conv_input(g, w, x.shape, **geometry),
+            reference.conv_weight(x, g, w.shape, **geometry),
+        ]
+    for found, wanted in zip(all_three(*map(Tensor, (x, w, g))), expected):
+        tolerance = np.finfo(x.dtype).eps * 50 * np.abs(wanted[np.isfinite(wanted)]).max()
         np.testing.assert_allclose(found.numpy(), 2 * wanted, atol=2 * tolerance)
+    return all_three
 
 
 @pytest.mark.parametrize("seed", range(40))

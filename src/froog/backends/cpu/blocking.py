@@ -178,26 +178,62 @@ def _conv_input(call: Call, dtype: DType) -> Arguments:
     )
 
 
-def weight_blocks(params: dict[str, Any], dtype: DType) -> tuple[int, int, int]:
+def weight_blocks(op: str, params: dict[str, Any], dtype: DType) -> tuple[int, int, int]:
     """The channels and filters of a task, and the number of tasks for each part of the pixels."""
     w, groups = params["w"], params["groups"]
     filters, lanes = w[0] // groups, native.tile_shape(dtype)[0]
     channels = w[1] if _run(params) > 1 else min(w[1], _even_block(w[1], 288 // (w[2] * w[3]), lanes))
     column_block = _even_block(filters, 256, panel_width(filters, dtype))
+    if op == "winograd_weight":
+        channels = min(w[1], _even_block(w[1], 128, lanes))
+        column_block = _even_block(filters, 128, panel_width(filters, dtype))
     return channels, column_block, groups * blocks(w[1], channels) * blocks(filters, column_block)
 
 
 def _conv_weight(call: Call, dtype: DType) -> Arguments:
     w, parts = call.params["w"], call.params["parts"]
-    channels, column_block, tasks = weight_blocks(call.params, dtype)
+    channels, column_block, tasks = weight_blocks(call.op, call.params, dtype)
     rows, depth_block = channels * w[2] * w[3], 160
     width = panel_width(w[0] // call.params["groups"], dtype)
     sizes = [*_geometry(call.params), width, channels, column_block, depth_block, _run(call.params), parts]
-    return (
-        sizes,
-        tasks * parts,
-        depth_block * (column_block + rows + 48) + (rows + 1) * (column_block + 32) + _run_cells(w),
+    cells = depth_block * (column_block + rows + 48) + (rows + 1) * (column_block + 32) + _run_cells(w)
+    if call.op == "winograd_weight":
+        both = channels + column_block + 64
+        cells = max(cells, (4 * depth_block + 5) * both + 16 * (channels + 1) * (column_block + 32))
+    return sizes, tasks * parts, cells
+
+
+def _filters(w: Shape, flipped: bool, dtype: DType) -> list[int]:
+    filters, channels = (w[0], 9 * w[1]), (w[1], 9)
+    (depth, depth_step), (columns, column_step) = (filters, channels) if flipped else (channels, filters)
+    return [depth, columns, depth_step, column_step, flipped, panel_width(columns, dtype)]
+
+
+def _winograd_filters(call: Call, dtype: DType) -> Arguments:
+    sizes = _filters(call.inputs[0].shape, call.params["flipped"], dtype)
+    return sizes, call.outputs[0].shape[0] * blocks(sizes[0], 64), 0
+
+
+def _winograd(call: Call, dtype: DType) -> Arguments:
+    (_, channels, *_), (images, filters, height, width) = call.params["x"], call.params["y"]
+    squares, panel, team = (
+        images * blocks(height, 2) * blocks(width, 2),
+        panel_width(filters, dtype),
+        threads.count(),
     )
+    row_block = _even_block(squares, 66, _TILE_ROWS)
+    column_block = _even_block(filters, 256, panel)
+
+    def tasks() -> int:
+        return blocks(squares, row_block) * blocks(filters, column_block)
+
+    while tasks() < 6 * team and tasks() % team and column_block > panel:
+        column_block = _even_block(filters, column_block - panel, panel)
+    # The filters of two products, this one and the next, share the cache with the transformed pixels.
+    at_once = _even_block(column_block, _PANEL_BYTES // 4 // (channels * dtype.itemsize), panel)
+    sizes = [*_geometry(call.params), panel, row_block, column_block, at_once, 1, 1]
+    sizes += _filters(call.inputs[1].shape, call.params["flipped"], dtype)
+    return sizes, tasks(), (4 * row_block + 1) * (channels + at_once + column_block + 64)
 
 
 def _depthwise(call: Call, dtype: DType) -> Arguments:
@@ -217,6 +253,9 @@ _ARGUMENTS = {
     "tiled_conv": _conv,
     "tiled_conv_input": _conv_input,
     "tiled_conv_weight": _conv_weight,
+    "winograd_filters": _winograd_filters,
+    "winograd": _winograd,
+    "winograd_weight": _conv_weight,
     **dict.fromkeys(("depthwise", "depthwise_input", "depthwise_weight"), _depthwise),
 }
 KERNELS = frozenset(_ARGUMENTS)

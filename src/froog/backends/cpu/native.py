@@ -15,6 +15,7 @@ from froog.backends.cpu import threads, toolchain
 from froog.compiler.plan import Storage
 from froog.dtypes import DType
 
+_LIBRARY = ("tile.h", "matmul.c", "conv.c", "winograd.c", "winograd_weight.c", "depthwise.c")
 _KERNELS_PER_COMPILE = 4  # starting the compiler costs about as much as compiling this many
 _addresses: dict[str, int] = {}  # of generated functions, by their text
 
@@ -54,11 +55,7 @@ def tile_shape(dtype: DType) -> tuple[int, int]:
 
 def library_source(dtype: DType) -> str:
     real = f"typedef {'double' if dtype.itemsize == 8 else 'float'} real;\n"
-    return (
-        toolchain.source("task.h")
-        + real
-        + "".join(map(toolchain.source, ("tile.h", "matmul.c", "conv.c", "depthwise.c")))
-    )
+    return toolchain.source("task.h") + real + "".join(map(toolchain.source, _LIBRARY))
 
 
 @functools.cache

@@ -7,16 +7,17 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 from froog import dtypes
 from froog.backends.base import Layout, Strided
-from froog.backends.cpu import threads
+from froog.backends.cpu import native, threads
 from froog.backends.cpu.blocking import MOST_ROWS, blocks, panel_width, weight_blocks
 from froog.compiler import strides as S
 from froog.compiler.graph import Node, base
 from froog.compiler.simplify import Builder
 
-_TAPS_FIRST = (2, 3, 0, 1)
+_ROW_MAJOR, _TAPS_FIRST = (0, 1, 2, 3), (2, 3, 0, 1)
 
 
 def _pack(build: Builder, b: Node, row_taps: int = 1, column_taps: int = 1) -> Node:
@@ -50,6 +51,33 @@ def rewrite_matmul(call: Node, build: Builder) -> Node:
     )
 
 
+def _suits_winograd(call: Node, params: dict[str, Any], build: Builder) -> bool:
+    """Whether there are enough channels and 2x2 squares to pay for transforming pixels and filters."""
+    w, cells = params["w"], params["x" if call.op == "conv_input" else "y"]
+    if (w[2:], params["stride"], params["dilation"], params["groups"]) != ((3, 3), (1, 1), (1, 1), 1):
+        return False
+    if call.op == "conv_weight" and math.gcd(*w[:2]) % native.tile_shape(call.dtype)[0]:
+        return False
+    squares = cells[0] * blocks(cells[2], 2) * blocks(cells[3], 2)
+    enough = 64 if call.op == "conv_weight" else 16 if base(call.inputs[1]) in build.frozen else 32
+    return min(w[:2]) >= 16 and min(cells[2:]) >= 4 and squares >= enough
+
+
+def _winograd(call: Node, params: dict[str, Any], build: Builder) -> Node:
+    x, w = call.inputs
+    flipped = call.op == "conv_input"
+    if flipped:  # with stride 1, this gradient is itself a convolution
+        padding = tuple((2 - before, 2 - after) for before, after in params["padding"])
+        params = {**params, "x": x.shape, "y": call.shape, "padding": padding}
+    depth, columns = x.shape[1], call.shape[1]
+    width = panel_width(columns, call.dtype)
+    shape = (blocks(columns, width), 16, depth + 1, width)
+    transformed = build.add(Node("winograd_filters", (w,), shape, call.dtype, {"flipped": flipped}))
+    return build.add(
+        Node("winograd", (x, w, transformed), call.shape, call.dtype, {**params, "flipped": flipped})
+    )
+
+
 def rewrite_conv(call: Node, build: Builder) -> Node:
     a, b = call.inputs
     x, w, y = {
@@ -61,10 +89,15 @@ def rewrite_conv(call: Node, build: Builder) -> Node:
     params = {**call.params, "x": x, "w": w, "y": y, "flops": 2 * math.prod(y) * math.prod(w[1:])}
     depthwise = groups == x[1] == y[1] > 1
     op = call.op.replace("conv", "depthwise") if depthwise else "tiled_" + call.op
+    if _suits_winograd(call, params, build):
+        if call.op != "conv_weight":
+            return _winograd(call, params, build)
+        op = "winograd_weight"
     if call.op == "conv_weight":
         # With few weights there is too little to share out, so parts of the pixels are summed apart.
-        tasks = 1 if depthwise else weight_blocks(params, call.dtype)[2]
+        tasks = 1 if depthwise else weight_blocks(op, params, call.dtype)[2]
         parts = max(1, min(blocks(max(16, 2 * threads.count()), tasks), y[0] * y[2] * y[3] // 1024))
+        parts = min(parts, y[0] * blocks(y[2], 2))
         partial = build.add(Node(op, (a, b), (parts, *w), call.dtype, {**params, "parts": parts}))
         return build.op("reshape", build.op("sum", partial, axes=(0,)), shape=w)
     if not depthwise:
@@ -81,10 +114,14 @@ def layout(call: Node, operands: Sequence[Strided]) -> Layout:
     last = S.CHANNELS_LAST
     if call.op == "pack":
         return Layout([None], [None])
+    if call.op == "winograd_filters":
+        return Layout([_ROW_MAJOR], [None])
+    if call.op == "winograd":
+        return Layout([last, _ROW_MAJOR, _ROW_MAJOR], [last], epilogue=True)
     if call.op == "tiled_matmul":
         return Layout([None, None], [None], epilogue=True)
     if call.op.endswith("weight"):
         return Layout([last, last], [(0, 3, 4, 1, 2) if call.op == "depthwise_weight" else None])
     return Layout(
-        [last, _TAPS_FIRST if call.op.startswith("depthwise") else (0, 1, 2, 3)], [last], epilogue=True
+        [last, _TAPS_FIRST if call.op.startswith("depthwise") else _ROW_MAJOR], [last], epilogue=True
     )

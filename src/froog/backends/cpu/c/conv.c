@@ -198,12 +198,11 @@ INLINE void copy_patch(const Conv *c, real *patch, const real *x, const real *li
   }
 }
 
-// buffers: x, dy, dw (part, filter, channel, tap). A task sums one part of the pixels, `depth_block` at a
-// time, for all taps of `row_block` channels and for `column_block` filters.
-void conv_weight(const Job *job, int64_t begin, int64_t end, void *scratch) {
+// One task of `conv_weight`, over the pixels from `first` to `last`.
+static void sum_patches(const Job *job, int64_t task, int64_t first, int64_t last, void *scratch) {
   const Conv geometry = *(const Conv *)job->sizes, *c = &geometry;
   const int64_t channels = c->channels / c->groups, filters = c->filters / c->groups;
-  const int64_t taps = c->filter_height * c->filter_width, pixels = c->images * c->out_height * c->out_width;
+  const int64_t taps = c->filter_height * c->filter_width;
   const int64_t down = blocks_in(channels, c->row_block), across = blocks_in(filters, c->column_block);
   const int64_t pitch = odd_pitch(c->column_block), patch_pitch = odd_pitch(taps * c->row_block + LANES);
   const int64_t width = c->panel_width, panel_cells = c->depth_block * width;
@@ -215,37 +214,46 @@ void conv_weight(const Job *job, int64_t begin, int64_t end, void *scratch) {
   Ahead ahead;
   list_runs(c, runs, c->channels);
 
+  const int64_t channel = task % down * c->row_block, column = task / down % across * c->column_block;
+  const int64_t group = task / down / across % c->groups, part = task / down / across / c->groups;
+  const int64_t count = MIN(c->row_block, channels - channel), columns = MIN(c->column_block, filters - column);
+  const real *x = (const real *)job->buffers[0] + group * channels + channel;
+  const real *dy = (const real *)job->buffers[1] + group * filters + column;
+  Pixel p = output_pixel(c, first);
+  for (int64_t pixel = first; pixel < last; pixel += c->depth_block) {
+    const int64_t length = MIN(c->depth_block, last - pixel);
+    for (int64_t k = 0; k < length; k++, advance(c, &p))
+      copy_patch(c, patches + k * patch_pitch, x, limit, p, runs, taps / c->run, count);
+    for (int64_t k = 0; k < length && !is_packed; k++)
+      for (int64_t j = 0, panel = 0; j < columns; j += width, panel += panel_cells) {
+        if (columns - j < width) clear(panels + panel + k * width, width);
+        copy(panels + panel + k * width, dy + (pixel + k) * c->filters + j, MIN(width, columns - j));
+      }
+    // Of the next patches, only the lowest line is new.
+    const int64_t lowest = MAX(0, p.y * c->stride_y - c->pad_top + (c->filter_height - 1) * c->dilation_y);
+    const real *unseen = x + ((p.image * c->height + lowest) * c->width + p.x * c->stride_x) * c->channels;
+    const int64_t pixels_ahead = length * c->stride_x * c->stride_y;
+    forget(&ahead);
+    expect(&ahead, dy + (pixel + length) * c->filters, c->filters, length, columns);
+    if (count == c->channels) expect(&ahead, unseen, 0, 1, pixels_ahead * count);
+    else expect(&ahead, unseen, c->channels, pixels_ahead, count);
+    const Panels right = {is_packed ? dy + pixel * width : panels, width, panel_cells};
+    multiply_block(patches, 1, patch_pitch, taps * count, length, right, columns, block, pitch, pixel > first, &ahead);
+  }
+  real *dw = (real *)job->buffers[2] + ((part * c->filters + group * filters + column) * channels + channel) * taps;
+  for (int64_t j = 0; j < columns; j++)
+    for (int64_t tap = 0; tap < taps; tap++)
+      for (int64_t i = 0; i < count; i++) dw[(j * channels + i) * taps + tap] = block[(tap * count + i) * pitch + j];
+}
+
+// buffers: x, dy, dw (part, filter, channel, tap). A task sums one part of the pixels, `depth_block` at a
+// time, for all taps of `row_block` channels and for `column_block` filters.
+void conv_weight(const Job *job, int64_t begin, int64_t end, void *scratch) {
+  const Conv *c = (const Conv *)job->sizes;
+  const int64_t pixels = c->images * c->out_height * c->out_width;
+  const int64_t blocks = blocks_in(c->channels / c->groups, c->row_block) * blocks_in(c->filters / c->groups, c->column_block);
   for (int64_t task = begin; task < end; task++) {
-    const int64_t channel = task % down * c->row_block, column = task / down % across * c->column_block;
-    const int64_t group = task / down / across % c->groups, part = task / down / across / c->groups;
-    const int64_t count = MIN(c->row_block, channels - channel), columns = MIN(c->column_block, filters - column);
-    const int64_t first = pixels * part / c->parts, last = pixels * (part + 1) / c->parts;
-    const real *x = (const real *)job->buffers[0] + group * channels + channel;
-    const real *dy = (const real *)job->buffers[1] + group * filters + column;
-    Pixel p = output_pixel(c, first);
-    for (int64_t pixel = first; pixel < last; pixel += c->depth_block) {
-      const int64_t length = MIN(c->depth_block, last - pixel);
-      for (int64_t k = 0; k < length; k++, advance(c, &p))
-        copy_patch(c, patches + k * patch_pitch, x, limit, p, runs, taps / c->run, count);
-      for (int64_t k = 0; k < length && !is_packed; k++)
-        for (int64_t j = 0, panel = 0; j < columns; j += width, panel += panel_cells) {
-          if (columns - j < width) clear(panels + panel + k * width, width);
-          copy(panels + panel + k * width, dy + (pixel + k) * c->filters + j, MIN(width, columns - j));
-        }
-      // Of the next patches, only the lowest line is new.
-      const int64_t lowest = MAX(0, p.y * c->stride_y - c->pad_top + (c->filter_height - 1) * c->dilation_y);
-      const real *unseen = x + ((p.image * c->height + lowest) * c->width + p.x * c->stride_x) * c->channels;
-      const int64_t pixels_ahead = length * c->stride_x * c->stride_y;
-      forget(&ahead);
-      expect(&ahead, dy + (pixel + length) * c->filters, c->filters, length, columns);
-      if (count == c->channels) expect(&ahead, unseen, 0, 1, pixels_ahead * count);
-      else expect(&ahead, unseen, c->channels, pixels_ahead, count);
-      const Panels right = {is_packed ? dy + pixel * width : panels, width, panel_cells};
-      multiply_block(patches, 1, patch_pitch, taps * count, length, right, columns, block, pitch, pixel > first, &ahead);
-    }
-    real *dw = (real *)job->buffers[2] + ((part * c->filters + group * filters + column) * channels + channel) * taps;
-    for (int64_t j = 0; j < columns; j++)
-      for (int64_t tap = 0; tap < taps; tap++)
-        for (int64_t i = 0; i < count; i++) dw[(j * channels + i) * taps + tap] = block[(tap * count + i) * pitch + j];
+    const int64_t part = task / blocks / c->groups;
+    sum_patches(job, task, pixels * part / c->parts, pixels * (part + 1) / c->parts, scratch);
   }
 }
