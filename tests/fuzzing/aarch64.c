@@ -5,8 +5,7 @@
 #include <stdlib.h>
 
 enum { OPEN, FIND, READ, RUN };
-typedef int64_t Run(void *code, int64_t steps, void **slots, int64_t threads, void *scratch, int64_t scratch_bytes,
-                    int64_t *error, double *seconds);
+typedef int64_t Run(void *arrays);
 
 static int64_t number(void) {
   int64_t value;
@@ -23,14 +22,13 @@ static void *block(int64_t *size) {
   return bytes;
 }
 
+// The runtime reads a tuple of NumPy arrays, so this lays out the two fields of those that it looks at.
 static int64_t run(Run *function) {
-  int64_t steps = number(), threads = number(), scratch_bytes = number(), workspace = number(), count = number();
-  int64_t size, sizes[count], error[4];
-  void *code = block(&size), *scratch = allocate(workspace), *slots[count];
-  for (int i = 0; i < count; i++) slots[i] = block(&sizes[i]);
-  int64_t failed = function(code, steps, slots, threads, scratch, scratch_bytes, error, 0);
-  for (int i = 0; i < count; i++) fwrite(slots[i], 1, sizes[i], stdout), free(slots[i]);
-  free(code), free(scratch);
+  int64_t items = number() / 8, data = number() / 8, count = number(), sizes[count];
+  void *tuple[items + count], *arrays[count][data + 1];
+  for (int i = 0; i < count; i++) arrays[i][data] = block(&sizes[i]), tuple[items + i] = arrays[i];
+  int64_t failed = function(tuple);
+  for (int i = 0; i < count; i++) fwrite(arrays[i][data], 1, sizes[i], stdout), free(arrays[i][data]);
   return failed;
 }
 

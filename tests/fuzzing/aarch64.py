@@ -46,7 +46,9 @@ def _ask(*request):
 
 class _Library:
     def __init__(self, path):
-        self.handle, self.froog_run = _ask([_OPEN, 0], [os.fsencode(path) + b"\0"]), SimpleNamespace()
+        self.handle = _ask([_OPEN, 0], [os.fsencode(path) + b"\0"])
+        self.froog_time = SimpleNamespace()
+        self.froog_run = functools.partial(_run, self)
         if not self.handle:
             raise OSError(f"qemu cannot load {path}")
 
@@ -62,25 +64,10 @@ def _tile_shape(dtype):
     return vector_bytes // dtype.itemsize, vectors
 
 
-class _EmulatedProgram(program.CpuProgram):
-    def execute(self, tables, buffers, seconds=None):
-        arrays = [*buffers, self.arena]
-        memory = [(ctypes.c_char * x.nbytes).from_address(program.pointer(x)) for x in arrays]
-
-        def run(code, steps, pointers, threads, scratch, scratch_bytes, error, clock):
-            numbers = [
-                _RUN,
-                native.runtime()["froog_run"],
-                steps,
-                threads,
-                scratch_bytes,
-                self.workspace,
-                len(memory),
-            ]
-            return _ask(numbers, [bytes(code), *memory], memory)
-
-        self.native_run = run
-        super().execute(tables, buffers, seconds)
+def _run(library, arrays):
+    memory = [(ctypes.c_char * x.nbytes).from_address(program.pointer(x)) for x in arrays]
+    numbers = [_RUN, library["froog_run"], native.TUPLE_ITEMS, native.ARRAY_DATA, len(memory)]
+    return _ask(numbers, memory, memory)
 
 
 def emulate():
@@ -88,5 +75,4 @@ def emulate():
     toolchain.platform = SimpleNamespace(machine=lambda: "aarch64", node=lambda: "qemu")
     toolchain.ctypes = SimpleNamespace(CDLL=_Library)
     native.tile_shape = _tile_shape
-    cpu.CpuProgram = _EmulatedProgram
     cpu.Cpu.beats_numpy = lambda *_: False

@@ -6,6 +6,7 @@ import functools
 import threading
 import warnings
 from collections.abc import Callable
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,7 @@ from froog.tensor import Tensor, wrap
 _MOST_PROGRAMS = 64  # for each function; the one used longest ago goes first
 _TRACES_BEFORE_WARNING = 10
 _ARRAYS = {Tensor, np.ndarray}
+_FORM = attrgetter("_buffer.shape", "_buffer.dtype", "_buffer.device", "_asked_for_grad", "_is_parameter")
 # Tracing borrows the tensors that it reaches, so only one thread does it at a time.
 _tracing = threading.RLock()
 
@@ -36,17 +38,30 @@ class Programs:
         self.array_type: dtypes.DType | None = None  # that NumPy's floats take, as they do in any operation
         self.traces = 0
         self.last: Replay | None = None
+        self.last_call: list[Any] | None = None
         self.lock = threading.RLock()
 
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         with self.lock:
-            found = self.find(args, kwargs)
-            if found and found[0].stores_afterwards:
+            replay: Any = self.last
+            if kwargs or not self.is_like_last(args) or type(tensors := replay.bind(args)) is str:
+                replay, tensors = self.find(args, kwargs) or (None, None)
+            if replay and replay.stores_afterwards:
                 with interrupts.deferred():
-                    return found[0].run(found[1])
-            if found:
-                return found[0].run(found[1])
+                    return replay.run(tensors)
+            if replay:
+                return replay.run(tensors)
         return self.function(*args, **kwargs)
+
+    def is_like_last(self, args: tuple[Any, ...]) -> bool:
+        """A quick way to see that `describe` would say what it said last time, for tensors alone."""
+        if not self.last_call:
+            return False
+        try:
+            call = [context.recording, context.autocast, *map(_FORM, args)]
+        except (AttributeError, LookupError):  # the second from a dict that serves its items as attributes
+            return False
+        return call == self.last_call and (len(args) < 2 or len({*map(id, args)}) == len(args))
 
     def find(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Replay, list[Tensor]] | None:
         """The program for these arguments and its tensors; None on a CPU without a compiler."""
@@ -54,6 +69,7 @@ class Programs:
             given, structure = nesting.flatten((args, kwargs))
         else:
             given, structure = list(args), _positional(len(args))
+        self.last_call = None
         if not self.traces:
             survey = self.survey(given)
             if _device(survey) == "cpu" and not backends.get("cpu").can_compile():  # type: ignore[attr-defined]
@@ -75,6 +91,8 @@ class Programs:
             self.last = replay
             self.by_key[key] = self.by_key.pop(key)
             self.evict()
+        if not kwargs and all(map(_is_plain, args)) and len({*map(id, args)}) == len(args):
+            self.last_call = [context.recording, context.autocast, *map(_FORM, args)]
         return replay, bound
 
     def describe(self, given: list[Any]) -> tuple[list[Any], list[Any]]:
@@ -159,6 +177,10 @@ def _positional(count: int) -> nesting.Structure:
 
 def _wants_gradient(tensor: Tensor) -> bool:
     return tensor._node is not None and (tensor._asked_for_grad or tensor._is_parameter)
+
+
+def _is_plain(value: Any) -> bool:
+    return type(value) is Tensor and not value._asked_for_grad and not value._is_parameter
 
 
 def _is_hashable(value: Any) -> bool:

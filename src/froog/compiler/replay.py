@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import itertools
-import sys
+import functools
 import weakref
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
-from operator import attrgetter, is_
+from collections.abc import Sequence
+from operator import attrgetter, is_, itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +18,7 @@ from froog.compiler.capture import Output, Outside, Trace, permuted_strides
 from froog.compiler.floats import LateFloat
 from froog.compiler.guards import Guards, same
 from froog.compiler.pipeline import compile_graph
+from froog.compiler.sharing import Spare, are_alone
 from froog.compiler.trace import Placeholder
 from froog.dispatch import Buffer, TraceError, Watched
 from froog.tensor import Tensor, _warn_of_lost_gradient, wrap
@@ -26,21 +26,6 @@ from froog.tensor import Tensor, _warn_of_lost_gradient, wrap
 # A call's bookkeeping must cost microseconds, so lists of tensors go through `map` rather than loops.
 _BUFFER, _NODE, _TARGET = attrgetter("_buffer"), attrgetter("_node"), weakref.ref.__call__
 
-
-def _references(source: Iterable[Buffer], memory: Callable[[Buffer], Any]) -> int:
-    """How many references lead to these buffers and to the memory behind them, counting this call's own."""
-    buffers = list(source)
-    return sum(map(sys.getrefcount, buffers)) + sum(map(sys.getrefcount, map(memory, buffers)))
-
-
-def _calibrate() -> int:
-    holder = [np.empty(2)[1:]]
-    return _references(holder, attrgetter("base"))
-
-
-# A buffer that only its tensor holds can be overwritten, since nobody could tell. The count for that
-# case depends on the interpreter, so it is measured.
-_ALONE = _calibrate()
 _ORIGIN = autograd.Node((), (), None)
 _NOTHING: weakref.ref[Any] = weakref.ref(np.empty(0))
 
@@ -83,7 +68,7 @@ class _Binding:
         buffer = tensor._buffer
         if self.argument is None and (buffer.shape, buffer.dtype, buffer.device) != self.spec:
             return "the shape, dtype or device of a tensor that it uses"
-        if self.permuted and permuted_strides(buffer) != self.strides:
+        if self.permuted and buffer is not self.checked() and permuted_strides(buffer) != self.strides:
             return "the order in memory of a tensor's axes"
         if self.tensor is None:
             return None
@@ -128,6 +113,7 @@ class Replay:
         # Most tensors are the same objects at each call, with the same buffers and nodes as at the last.
         self.tensors: list[Any] = [x.tensor for x in self.bindings]
         self.moving = [(i, x) for i, x in enumerate(self.bindings) if x.tensor is None]
+        self.moving_updated = [(i, x) for i, x in self.moving if x.in_place]
         self.staying = [x for x in self.bindings if x.tensor is not None]
         self.residents: list[Any] = [x.tensor for x in self.staying]
         self.updated = [x.tensor for x in self.staying if x.in_place]
@@ -140,19 +126,21 @@ class Replay:
         self.memory = attrgetter("base" if trace.device == "cpu" else "allocation")
 
         inputs = trace.graph.inputs
-        self.fixed: list[Buffer] = [None] * len(inputs)
-        for slot, array in trace.constants.items():
-            self.fixed[slot] = self.backend.upload(array)
-        for slot in trace.producers:
-            self.fixed[slot] = np.empty(inputs[slot].shape, inputs[slot].dtype)
-        self.producers = [(self.fixed[slot].reshape(-1), make) for slot, make in trace.producers.items()]
+        fixed = {slot: self.backend.upload(array) for slot, array in trace.constants.items()}
+        fixed |= {slot: np.empty(inputs[slot].shape, inputs[slot].dtype) for slot in trace.producers}
+        self.fixed = list(fixed.values())
+        self.producers = [(fixed[slot].reshape(-1), make) for slot, make in trace.producers.items()]
         self.frozen = [i for i, x in enumerate(self.bindings) if x.slot in trace.graph.frozen]
         self.prepared: list[Buffer] | None = None  # holding them makes every update use a new buffer
         self.slots = [view.storage.slot for view in self.plan.outputs]
         fresh = [view for view in self.plan.outputs if (view.storage.slot or 0) >= len(inputs)]
-        self.spares: list[tuple[Any, list[Buffer]]] = [
-            ((x.shape, x.storage.dtype, x.strides), []) for x in fresh
+        self.spares = [
+            Spare(functools.partial(self.backend.empty, x.shape, x.storage.dtype, x.strides), self.memory)
+            for x in fresh
         ]
+        slots = [*(x.slot for x in self.bindings), *fixed, *range(len(inputs), len(inputs) + len(fresh))]
+        order = sorted(range(len(slots)), key=slots.__getitem__)
+        self.in_slot_order = itemgetter(*order) if slots != sorted(slots) else None
 
     def bind(self, leaves: Sequence[Any]) -> list[Tensor] | str:
         """The outside tensors of this call, or the reason why the program does not fit it."""
@@ -164,9 +152,8 @@ class Replay:
         for number, tensor in self.pinned.items():
             if leaves[number] is not tensor:
                 return "an argument that the function also reaches by name"
-        for number in self.arguments:
-            if id(leaves[number]) in self.reached:
-                return "an argument that the function also reaches by name"
+        if self.reached and not self.reached.isdisjoint([id(leaves[number]) for number in self.arguments]):
+            return "an argument that the function also reaches by name"
         tensors = self.tensors.copy()
         for number, x in self.moving:
             if x.argument is not None:
@@ -175,12 +162,10 @@ class Replay:
                 tensor = x.variable() if x.variable else tensors[x.parent or 0]._grad
                 if not isinstance(tensor, Tensor):
                     return "a variable that held a tensor"
-            if reason := x.misfit(tensor):
-                return reason
             tensors[number] = tensor
-        buffers, nodes = self.seen
-        same_buffers = all(map(is_, map(_BUFFER, self.residents), map(_TARGET, buffers)))
-        if not same_buffers or nodes != list(map(_NODE, self.residents)):
+            if (x.permuted or x.argument is None) and (reason := x.misfit(tensor)):
+                return reason
+        if self.residents and not self.residents_are_as_seen():
             self.seen = [], None
             for x, tensor in zip(self.staying, self.residents):
                 if reason := x.misfit(tensor):
@@ -194,12 +179,17 @@ class Replay:
                 return "a tensor that the function reaches in two ways"
         return tensors
 
+    def residents_are_as_seen(self) -> bool:
+        buffers, nodes = self.seen
+        same_buffers = all(map(is_, map(_BUFFER, self.residents), map(_TARGET, buffers)))
+        return same_buffers and nodes == list(map(_NODE, self.residents))
+
     def is_alone(self, tensors: Sequence[Any]) -> bool:
-        return _references(map(_BUFFER, tensors), self.memory) == _ALONE * len(tensors)
+        return are_alone(map(_BUFFER, tensors), len(tensors), self.memory)
 
     def run(self, tensors: list[Tensor]) -> Any:
-        steady = self.seen[1] is not None and self.is_alone(self.updated)
-        for number, x in self.moving if steady else self.changed:
+        steady = self.seen[1] is not None and (not self.updated or self.is_alone(self.updated))
+        for number, x in self.moving_updated if steady else self.changed:
             tensor = tensors[number]
             if x.in_place and (tensor._buffer is not x.checked() or not self.is_alone([tensor])):
                 tensor._buffer = self.copy(tensor._buffer)
@@ -209,7 +199,7 @@ class Replay:
             if x.replaces_grad and tensor._optimized and tensor._stepped is None and tensor._grad is not None:
                 _warn_of_lost_gradient()
             tensor._grad = None  # so that its memory can take the new one
-        buffers = self.gather(tensors)
+        buffers = self.gather(tensors, steady)
         for array, make in self.producers:
             array[:] = np.asarray(make()).ravel()
         if not steady or self.prepared is None:
@@ -231,37 +221,25 @@ class Replay:
             leaves = [tensors[leaf.binding] if isinstance(leaf, _Carried) else leaf for leaf in leaves]
             put(self.tree(leaves, structure, buffers))
             Watched._edits[0] += 1
-        return self.tree(*self.result, buffers)
+        leaves, structure = self.result
+        return self.value(leaves[0], buffers) if structure is None else self.tree(leaves, structure, buffers)
 
-    def gather(self, tensors: list[Tensor]) -> list[Buffer]:
+    def gather(self, tensors: list[Tensor], steady: bool = False) -> Sequence[Buffer]:
         """A buffer for every slot."""
-        buffers = self.fixed.copy()
-        for x, tensor in zip(self.bindings, tensors):
-            buffer = tensor._buffer
-            if buffer is not x.checked():
+        buffers = [*map(_BUFFER, tensors), *self.fixed]
+        for number, x in self.moving if steady else enumerate(self.bindings):
+            if (buffer := buffers[number]) is not x.checked():
                 if type(buffer) is Placeholder:
                     raise buffer.escaped()
                 if x.permuted or _is_row_major(buffer):
                     x.checked = weakref.ref(buffer)
                 else:
-                    buffer = self.copy(buffer)
-            buffers[x.slot] = buffer
-        for form, spare in self.spares:
-            # Results of earlier calls are reused once the caller has let go of them.
-            if not spare or _references(reversed(spare), self.memory) != _ALONE * len(spare):
-                self.renew(form, spare)
-            buffers.append(spare[-1])
-        return buffers
+                    buffers[number] = self.copy(buffer)
+        for spare in self.spares:
+            buffers.append(spare.take())
+        return self.in_slot_order(buffers) if self.in_slot_order else buffers
 
-    def renew(self, form: Any, spare: list[Buffer]) -> None:
-        """Put a free buffer last. Two are kept, since a caller usually still holds the last result."""
-        for _ in range(len(spare)):
-            spare.reverse()
-            if _references(itertools.islice(reversed(spare), 1), self.memory) == _ALONE:
-                return
-        spare[:] = *spare[-1:], self.backend.empty(*form)
-
-    def prepare(self, tensors: list[Tensor], buffers: list[Buffer]) -> None:
+    def prepare(self, tensors: list[Tensor], buffers: Sequence[Buffer]) -> None:
         prepared = self.prepared
         if prepared is None or any(tensors[i]._buffer is not old for i, old in zip(self.frozen, prepared)):
             self.prepared = None
@@ -276,20 +254,20 @@ class Replay:
         flat = eager.run(primitives.concat, [flat], {"axis": 0})
         return eager.run(primitives.reshape, [flat], {"shape": buffer.shape})
 
-    def tensor(self, output: Output, buffers: list[Buffer]) -> Tensor:
+    def tensor(self, output: Output, buffers: Sequence[Buffer]) -> Tensor:
         buffer = buffers[self.slots[output.number] or 0]
         return wrap(buffer if output.device == self.backend.name else np.asarray(buffer))
 
-    def tree(self, leaves: list[Any], structure: Any, buffers: list[Buffer]) -> Any:
-        values = []
-        for leaf in leaves:
-            value = leaf.compute() if isinstance(leaf, LateFloat) else leaf
-            if isinstance(leaf, Output):
-                value = self.tensor(leaf, buffers)
-                if leaf.differentiable:
-                    value._own(autograd.Node([_ORIGIN], _refuse_backward, value.shape))
-            values.append(value)
-        return nesting.unflatten(structure, values)
+    def tree(self, leaves: list[Any], structure: Any, buffers: Sequence[Buffer]) -> Any:
+        return nesting.unflatten(structure, [self.value(leaf, buffers) for leaf in leaves])
+
+    def value(self, leaf: Any, buffers: Sequence[Buffer]) -> Any:
+        if type(leaf) is not Output:
+            return leaf.compute() if isinstance(leaf, LateFloat) else leaf
+        tensor = self.tensor(leaf, buffers)
+        if leaf.differentiable:
+            tensor._own(autograd.Node([_ORIGIN], _refuse_backward, tensor._buffer.shape))
+        return tensor
 
 
 def _is_row_major(buffer: Buffer) -> bool:

@@ -7,13 +7,17 @@ import functools
 import os
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
-from ctypes import c_int64, c_void_p
+from ctypes import c_int64, c_void_p, py_object
 from dataclasses import dataclass, field
 from typing import Any
 
 from froog.backends.cpu import threads, toolchain
 from froog.compiler.plan import Storage
 from froog.dtypes import DType
+
+# Where CPython keeps a tuple's items, and NumPy an array's address: each follows its object's header.
+TUPLE_ITEMS, ARRAY_DATA = tuple.__basicsize__, object.__basicsize__
+ERROR_BYTES = 128  # at the start of a workspace
 
 _LIBRARY = ("tile.h", "matmul.c", "conv.c", "winograd.c", "winograd_weight.c", "depthwise.c")
 _KERNELS_PER_COMPILE = 4  # starting the compiler costs about as much as compiling this many
@@ -38,9 +42,10 @@ class Launch:
 
 @functools.cache
 def runtime() -> Any:
-    library = toolchain.load(toolchain.source("task.h") + toolchain.source("runtime.c"), "-pthread")
-    library.froog_run.argtypes = [c_void_p, c_int64, c_void_p, c_int64, c_void_p, c_int64, c_void_p, c_void_p]
-    library.froog_run.restype = c_int64
+    offsets = f"-DTUPLE_ITEMS={TUPLE_ITEMS}", f"-DARRAY_DATA={ARRAY_DATA}", f"-DERROR_BYTES={ERROR_BYTES}"
+    library = toolchain.load(toolchain.source("task.h") + toolchain.source("runtime.c"), "-pthread", *offsets)
+    library.froog_run.argtypes, library.froog_run.restype = [py_object], c_int64
+    library.froog_time.argtypes, library.froog_time.restype = [py_object, c_void_p], c_int64
     return library
 
 

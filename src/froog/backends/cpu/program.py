@@ -3,11 +3,8 @@
 from __future__ import annotations
 
 import ctypes
-import itertools
-import operator
 import threading
 import time
-import weakref
 from collections.abc import Sequence
 from typing import Any
 
@@ -20,12 +17,12 @@ from froog.backends.cpu.native import Launch
 from froog.compiler.plan import Call, Kernel, Plan, Step, View
 
 _ALIGNMENT = 64
+_ARENA = 2  # the runtime gets a table, a workspace, the arena, and then the buffer of each slot
 
 
 def pointer(array: np.ndarray) -> int:
     """The address of the first element."""
-    # It follows the object's header in NumPy's C struct, and `array.ctypes` would take ten times as long.
-    return ctypes.c_size_t.from_address(id(array) + object.__basicsize__).value
+    return ctypes.c_size_t.from_address(id(array) + native.ARRAY_DATA).value  # `array.ctypes` is far slower
 
 
 def aligned_bytes(count: int) -> np.ndarray:
@@ -37,12 +34,11 @@ def aligned_bytes(count: int) -> np.ndarray:
 class _Workspace(threading.local):
     """Scratch memory for the programs that one Python thread runs."""
 
-    size = 0
+    memory = np.empty(0, np.uint8)
 
-    def reserve(self, size: int) -> None:
-        self.memory, self.size = aligned_bytes(size), size
-        self.address = pointer(self.memory)
-        self.error = (ctypes.c_int64 * 4)()
+    def grow(self, size: int) -> np.ndarray:
+        self.memory = aligned_bytes(size)
+        return self.memory
 
 
 _workspace = _Workspace()
@@ -64,9 +60,9 @@ def _launches(step: Step, generic: bool) -> list[Launch]:
 class _Table:
     """Launches that run without a return to Python, in the form that `froog_run` reads."""
 
-    def __init__(self, launches: list[tuple[int, Launch]], arena_slot: int) -> None:
+    def __init__(self, launches: list[tuple[int, Launch]], threads: int, scratch: int) -> None:
         self.steps = [number for number, _ in launches]
-        words: list[int] = []
+        words = [len(launches), threads, scratch]
         for _, launch in launches:
             after = launch.epilogue or Launch("")
             words += [native.address(launch), native.address(after) if after.function else 0, launch.tasks]
@@ -80,12 +76,12 @@ class _Table:
             words.append(after.streams)
             for storage, offset in launch.buffers + after.buffers:
                 if storage is None:
-                    words += [arena_slot, 0]
+                    words += [_ARENA, 0]
                 else:
-                    slot = arena_slot if storage.slot is None else storage.slot
-                    words += [slot, storage.offset + offset * storage.dtype.itemsize]
+                    array = _ARENA if storage.slot is None else _ARENA + 1 + storage.slot
+                    words += [array, storage.offset + offset * storage.dtype.itemsize]
             words += launch.sizes + after.sizes
-        self.code = (ctypes.c_int64 * len(words))(*words)
+        self.code = np.array(words, np.int64)
 
 
 class CpuProgram(Program):
@@ -98,13 +94,11 @@ class CpuProgram(Program):
         self.launches = launches + [launch.epilogue for launch in launches if launch.epilogue]
         native.load(self.launches)
 
-        self.slots = 1 + max((view.storage.slot or 0 for view in plan.inputs + plan.outputs), default=-1)
-        self.setup, self.steps = map(self.tables, parts)
         self.scratch = -(-max((x.scratch for x in launches), default=0) // 4096) * 4096
-        self.workspace = self.threads * self.scratch + max((x.shared for x in launches), default=0) + 1
-        self.arena = None if plan.eager else aligned_bytes(plan.arena_bytes)
-        self.pointers = (ctypes.c_void_p * (self.slots + 1))()
-        self.bound: list[Any] = [weakref.ref(np.empty(0))] * self.slots
+        shared = max((x.shared for x in launches), default=0)
+        self.workspace = native.ERROR_BYTES + self.threads * self.scratch + shared
+        self.setup, self.steps = map(self.tables, parts)
+        self.arena = None if plan.eager and plan.arena_bytes else aligned_bytes(plan.arena_bytes)
 
     def tables(self, steps: list[tuple[Step, list[Launch]]]) -> list[Any]:
         """Native stretches, with the numbered calls to Python between them."""
@@ -112,58 +106,48 @@ class CpuProgram(Program):
         waiting: list[tuple[int, Launch]] = []
         for number, (step, launches) in enumerate(steps):
             if not launches:
-                found += [_Table(waiting, self.slots), (number, step)]
+                found += [_Table(waiting, self.threads, self.scratch), (number, step)]
                 waiting = []
             waiting += [(number, launch) for launch in launches]
-        return [*found, _Table(waiting, self.slots)]
+        return [*found, _Table(waiting, self.threads, self.scratch)]
+
+    def run(self, buffers: Sequence[np.ndarray], tables: list[Any] | None = None) -> None:
+        arena = aligned_bytes(self.plan.arena_bytes) if self.arena is None else self.arena
+        for table in tables or self.steps:
+            if type(table) is not _Table:
+                _call_python(table[1], buffers, arena)
+                continue
+            if len(space := _workspace.memory) < self.workspace:
+                space = _workspace.grow(self.workspace)
+            if self.native_run((table.code, space, arena, *buffers)):
+                raise _bad_index(space)
 
     def prepare(self, buffers: Sequence[np.ndarray]) -> None:
-        self.execute(self.setup, buffers)
-
-    def run(self, buffers: Sequence[np.ndarray]) -> None:
-        self.execute(self.steps, buffers)
+        self.run(buffers, self.setup)
 
     def times(self, buffers: Sequence[np.ndarray]) -> list[float]:
-        seconds = [0.0] * len(self.plan.steps)
-        self.execute(self.steps, buffers, seconds)
-        return seconds
+        seconds = np.zeros(len(self.plan.steps))
+        for table in self.steps:
+            if type(table) is _Table:
+                clock = np.zeros(len(table.steps))
+                space = _workspace.memory
+                space = space if len(space) >= self.workspace else _workspace.grow(self.workspace)
+                if native.runtime().froog_time((table.code, space, self.arena, *buffers), pointer(clock)):
+                    raise _bad_index(space)
+                np.add.at(seconds, table.steps, clock)
+            else:
+                start = time.perf_counter()
+                self.run(buffers, [table])
+                seconds[table[0]] = time.perf_counter() - start
+        return seconds.tolist()
 
     def source(self) -> str:
         return "\n".join(dict.fromkeys(x.function for x in self.launches if x.library is None))
 
-    def execute(
-        self, tables: list[Any], buffers: Sequence[np.ndarray], seconds: list[float] | None = None
-    ) -> None:
-        arena, pointers = self.arena, self.pointers
-        if arena is None:
-            arena = aligned_bytes(self.plan.arena_bytes) if self.plan.arena_bytes else buffers[0]
-            pointers = type(pointers)(*map(pointer, buffers))
-        else:
-            moved = map(operator.is_not, buffers, map(weakref.ref.__call__, self.bound))
-            for slot in itertools.compress(range(self.slots), moved):
-                pointers[slot], self.bound[slot] = pointer(buffers[slot]), weakref.ref(buffers[slot])
-        pointers[self.slots] = pointer(arena)
-        space = _workspace
-        for table in tables:
-            if type(table) is not _Table:
-                start = time.perf_counter()
-                _call_python(table[1], buffers, arena)
-                if seconds:
-                    seconds[table[0]] = time.perf_counter() - start
-                continue
-            if space.size < self.workspace:
-                space.reserve(self.workspace)
-            count = len(table.steps)
-            clock = (ctypes.c_double * count)() if seconds else None
-            if self.native_run(
-                table.code, count, pointers, self.threads, space.address, self.scratch, space.error, clock
-            ):
-                raise reference.index_error(
-                    space.error[1], space.error[2], "index" if space.error[3] else "label"
-                )
-            if seconds and clock:
-                for number, elapsed in zip(table.steps, clock):
-                    seconds[number] += elapsed
+
+def _bad_index(workspace: np.ndarray) -> Exception:
+    _, index, size, wraps = workspace[:32].view(np.int64).tolist()
+    return reference.index_error(index, size, "index" if wraps else "label")
 
 
 def _call_python(call: Call, buffers: Sequence[np.ndarray], arena: np.ndarray) -> None:

@@ -136,29 +136,46 @@ void froog_parallel(Task *task, const Job *job, int64_t tasks, int64_t grain, in
   pthread_mutex_unlock(&in_use);
 }
 
-// A step is this header, then (slot, byte offset) for each buffer, then the sizes. The epilogue's come last.
+// A table is this header, then its steps.
+typedef struct {
+  int64_t steps, threads, scratch_bytes;
+} Table;
+
+// A step is this header, then (array, byte offset) for each buffer, then the sizes. The epilogue's come last.
 typedef struct {
   int64_t task, epilogue, tasks, grain, buffers, epilogue_buffers, sizes, epilogue_sizes, streams;
 } Step;
 
+// Python hands over one tuple of NumPy arrays, which costs less than any list of addresses that it could make.
+// The first is the table. The second is the workspace: room for an error, each thread's scratch, what they share.
+static char *memory_of(const char *arrays, int64_t number) {
+  const char *array = ((char *const *)(arrays + TUPLE_ITEMS))[number];
+  return *(char *const *)(array + ARRAY_DATA);
+}
+
 // Stops at the first step that finds a bad index. `seconds`, if given, receives each step's time.
-int64_t froog_run(const int64_t *code, int64_t steps, char *const *slots, int64_t threads, char *scratch,
-                  int64_t scratch_bytes, int64_t *error, double *seconds) {
+int64_t froog_time(const char *arrays, double *seconds) {
+  const Table *table = (const Table *)memory_of(arrays, 0);
+  const int64_t *code = (const int64_t *)(table + 1);
+  int64_t *error = (int64_t *)memory_of(arrays, 1);
+  char *scratch = (char *)error + ERROR_BYTES, *shared = scratch + table->threads * table->scratch_bytes;
   error[0] = 0;
-  for (int64_t number = 0; number < steps && !error[0]; number++) {
+  for (int64_t number = 0; number < table->steps && !error[0]; number++) {
     const Step *step = (const Step *)code;
     code += sizeof(Step) / sizeof(int64_t);
     void *buffers[MOST_BUFFERS];
     for (int64_t i = 0; i < step->buffers + step->epilogue_buffers; i++, code += 2)
-      buffers[i] = slots[code[0]] + code[1];
-    Job job = {buffers, code, error, scratch + threads * scratch_bytes,
+      buffers[i] = memory_of(arrays, code[0]) + code[1];
+    Job job = {buffers, code, error, shared,
                (Epilogue *)step->epilogue, buffers + step->buffers, code + step->sizes, step->streams};
     code += step->sizes + step->epilogue_sizes;
     double start = seconds ? now() : 0;
-    froog_parallel((Task *)step->task, &job, step->tasks, step->grain, threads, scratch, scratch_bytes);
+    froog_parallel((Task *)step->task, &job, step->tasks, step->grain, table->threads, scratch, table->scratch_bytes);
     if (seconds) seconds[number] = now() - start;
   }
   return error[0];
 }
+
+int64_t froog_run(const char *arrays) { return froog_time(arrays, 0); }
 
 const int64_t froog_vector_bytes = VECTOR_BYTES, froog_tile_vectors = TILE_VECTORS;
