@@ -89,10 +89,19 @@ def _scale_shift_rule(out: Result, x: Tensor, scale: Tensor, shift: Tensor) -> P
     return lambda g: g * scale, lambda g: g * x, lambda g: g
 
 
-def _moments(x: Tensor, axes: Shape) -> tuple[Tensor, Tensor]:
-    centre = mean(x, axes)
+def _pooled(x: Tensor, groups: int) -> Tensor:
+    """Each channel's value in (N, C, 1, ...) replaced by the mean of its group, if there are `groups`."""
+    if not groups:
+        return x
+    grouped = P.reshape(x, shape=(x.shape[0], groups, x.shape[1] // groups))
+    spread = P.broadcast(mean(grouped, (2,)), shape=grouped.shape)
+    return P.barrier(P.reshape(spread, shape=x.shape))  # stored, so that loops can run across all channels
+
+
+def _moments(x: Tensor, axes: Shape, groups: int) -> tuple[Tensor, Tensor]:
+    centre = _pooled(mean(x, axes), groups)
     centred = x - centre
-    return centre, mean(centred * centred, axes)
+    return centre, _pooled(mean(centred * centred, axes), groups)
 
 
 def _is_uniform(weight: Tensor, axes: Shape) -> bool:
@@ -100,38 +109,51 @@ def _is_uniform(weight: Tensor, axes: Shape) -> bool:
     return all(weight.shape[axis] == 1 for axis in axes)
 
 
-def _normalize(x: Tensor, weight: Tensor, bias: Tensor, axes: Shape, eps: float) -> tuple[Tensor, ...]:
+def _normalize(
+    x: Tensor, weight: Tensor, bias: Tensor, axes: Shape, eps: float, groups: int = 0
+) -> tuple[Tensor, ...]:
     """The result, and the mean and variance, through which no gradient flows."""
-    centre, variance = _moments(x, axes)
+    centre, variance = _moments(x, axes, groups)
     scale = 1 / P.sqrt(variance + eps)
     scaled = (x - centre) * (scale * weight) if _is_uniform(weight, axes) else (x - centre) * scale * weight
     return scaled + bias, centre, variance
 
 
-def _normalize_shape(name: str, x: Buffer, *_: Buffer, axes: Shape, eps: float) -> Any:
+def _normalize_shape(name: str, x: Buffer, *_: Buffer, axes: Shape, **options: Any) -> Any:
     return [(x.shape, x.dtype), *[(_reduced(x.shape, axes), x.dtype)] * 2]
 
 
 def _normalize_rule(
-    out: Result, x: Tensor, weight: Tensor, bias: Tensor, axes: Shape, eps: float
+    out: Result, x: Tensor, weight: Tensor, bias: Tensor, axes: Shape, eps: float, groups: int = 0
 ) -> Pullbacks:
     moments = out()[1:]
 
     def pullback(g: list[Tensor]) -> Any:
         if context.recording:
-            return _normalize_backward(x, weight, *_moments(x, axes), g[0], axes=axes, eps=eps)
-        return normalize_backward(x, weight, *moments, g[0], axes=axes, eps=eps)
+            return _normalize_backward(x, weight, *_moments(x, axes, groups), g[0], axes, eps, groups)
+        return normalize_backward(x, weight, *moments, g[0], axes=axes, eps=eps, groups=groups)
 
     return pullback
 
 
 def _normalize_backward(
-    x: Tensor, weight: Tensor, centre: Tensor, variance: Tensor, g: Tensor, axes: Shape, eps: float
+    x: Tensor,
+    weight: Tensor,
+    centre: Tensor,
+    variance: Tensor,
+    g: Tensor,
+    axes: Shape,
+    eps: float,
+    groups: int,
 ) -> tuple[Tensor, ...]:
     scale, centred, share = 1 / P.sqrt(variance + eps), x - centre, _share(x, axes)
     if _is_uniform(weight, axes):  # then two sums serve all three gradients
         total, along = P.sum(g, axes=axes), P.sum(g * centred, axes=axes) * scale
-        to_x = (g - total * share - centred * (along * scale * share)) * (scale * weight)
+        if groups:
+            shift, slope = (_pooled(part * weight, groups) * (scale * share) for part in (total, along))
+            to_x = g * (scale * weight) - shift - centred * (slope * scale)
+        else:
+            to_x = (g - total * share - centred * (along * scale * share)) * (scale * weight)
         return to_x, P.sum_to(along, weight.shape), P.sum_to(total, weight.shape)
     unit, weighted = centred * scale, g * weight
     to_x = (weighted - mean(weighted, axes) - unit * mean(weighted * unit, axes)) * scale

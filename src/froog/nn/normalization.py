@@ -124,11 +124,10 @@ def group_norm(x: Any, num_groups: int, weight: Any = None, bias: Any = None, ep
         raise ValueError(
             f"group_norm: input {source.shape} must be (N, C, ...), with {num_groups} dividing C"
         )
-    batch, channels, *rest = source.shape
-    x = view(wide(source), batch, num_groups, channels // num_groups, *rest)
-    weight, bias = _affine("group_norm", x, weight, bias, (channels,), (1, *x.shape[1:3]) + (1,) * len(rest))
-    y = _fused.normalize(x, weight, bias, axes=tuple(range(2, x.ndim)), eps=float(eps))[0]
-    return narrowed(view(y, *source.shape), source.dtype)
+    x, channels, axes = wide(source), source.shape[1], tuple(range(2, source.ndim))
+    weight, bias = _affine("group_norm", x, weight, bias, (channels,), (1, channels) + (1,) * len(axes))
+    y = _fused.normalize(x, weight, bias, axes=axes, eps=float(eps), groups=num_groups)[0]
+    return narrowed(y, source.dtype)
 
 
 def rms_norm(x: Any, normalized_shape: Size, weight: Any = None, eps: float | None = None) -> Tensor:
