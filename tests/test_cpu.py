@@ -13,6 +13,7 @@ from support import missing, need
 import froog
 from froog import Tensor, reference
 from froog import primitives as P
+from froog.backends.cpu import threads
 
 torch = need("torch")
 
@@ -32,6 +33,12 @@ def output(process):
     return out.strip(), err
 
 
+@pytest.fixture
+def any_threads(seed, monkeypatch):
+    """Work is cut up by the number of threads."""
+    monkeypatch.setattr(threads, "count", lambda: (2, 3, 16)[seed % 3])
+
+
 def random_convolution(rng):
     groups = int(rng.choice([1, 1, 1, 2, 3, 19, 80]))
     channels, filters = (
@@ -47,13 +54,26 @@ def random_convolution(rng):
 
 
 @pytest.mark.parametrize("seed", range(40))
-def test_convolutions_and_their_gradients(seed):
+def test_convolutions_and_their_gradients(seed, any_threads):
     rng = np.random.default_rng(seed)
     shapes, geometry = random_convolution(rng)
     dtype = np.float64 if seed % 5 == 0 else np.float32
     x, w = (rng.normal(size=shape).astype(dtype) for shape in shapes)
     g = rng.normal(size=reference.conv(x, w, **geometry).shape).astype(dtype)
     check_convolution(x, w, g, geometry)
+
+
+@pytest.mark.parametrize("stride", [1, 2])
+@pytest.mark.parametrize("size", [3, 5, 7])
+def test_depthwise_convolutions(size, stride):
+    rng = np.random.default_rng([size, stride])
+    for channels, width in (3, 9), (16, 7), (37, 43):
+        padding = tuple(tuple(map(int, rng.integers(1, size, 2))) for _ in range(2))
+        geometry = {"stride": (stride, stride), "padding": padding, "dilation": (1, 1), "groups": channels}
+        x = rng.standard_normal((2, channels, 6, width), np.float32)
+        w = rng.standard_normal((channels, 1, size, size), np.float32)
+        g = rng.standard_normal(reference.conv(x, w, **geometry).shape, np.float32)
+        check_convolution(x, w, g, geometry)
 
 
 @pytest.mark.parametrize("seed", range(24))
@@ -102,7 +122,7 @@ def check_convolution(x, w, g, geometry):
 
 
 @pytest.mark.parametrize("seed", range(40))
-def test_matrix_products(seed, mode):
+def test_matrix_products(seed, mode, any_threads):
     rng = np.random.default_rng(seed)
     batch = [(), (), (3,), (2, 3)][seed % 4]
     m, k, n = map(int, rng.choice([1, 2, 7, 33, 130] + [777, 1100] * (not batch), 3))
@@ -111,6 +131,13 @@ def test_matrix_products(seed, mode):
     given = [Tensor(np.ascontiguousarray(x.mT) if turn else x) for x, turn in zip((a, b), turned)]
     product = mode(lambda a, b: (a.mT if turned[0] else a) @ (b.mT if turned[1] else b))
     np.testing.assert_allclose(product(*given).numpy(), a.astype(np.float64) @ b, atol=3e-4)
+
+
+@pytest.mark.parametrize("axes", [(0, 1, 3, 2), (0, 2, 3, 1), (3, 1, 0, 2), (2, 3, 1, 0)])
+def test_transposes_with_ragged_blocks(axes, mode):
+    x = np.random.default_rng(0).standard_normal((3, 70, 19, 131), np.float32)
+    turned = mode(lambda x: (x.permute_dims(*axes) * 2).reshape((-1,)))
+    np.testing.assert_array_equal(turned(Tensor(x)).numpy(), x.transpose(axes).ravel() * 2)
 
 
 @pytest.mark.parametrize("name", ["exp", "expm1", "log", "log1p", "tanh", "erf", "sigmoid"])

@@ -122,7 +122,6 @@ _SPELLED_OUT: dict[str, Any] = {
     "minimum": _minimum,
     "absolute": _absolute,
     "relu": lambda f, x: f("where", f("less", x, 0), 0, x),
-    "sigmoid": lambda f, x: f("divide", 1, f("add", f("exp", f("negative", x)), 1)),
     "floor_divide": lambda f, a, b: _divmod(f, a, b)[0],
     "remainder": lambda f, a, b: _divmod(f, a, b)[1],
     "power": _power,

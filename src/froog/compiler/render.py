@@ -18,7 +18,7 @@ OPERATORS = {
     "less": "<", "less_equal": "<=", "equal": "==",
     "bitwise_and": "&", "bitwise_or": "|", "bitwise_xor": "^", "shift_up": "<<", "shift_down": ">>",
 }  # fmt: skip
-# The only other operations are where, negative, cast, bitcast, and these functions of floats:
+# The only other operations are where, negative, sigmoid, cast, bitcast, and these functions of floats:
 FUNCTIONS = "fabs floor fmod sqrt pow exp expm1 log log1p sin cos atan2 tanh erf".split()  # noqa: SIM905
 _EXACT = ("constant", "load", "result", "where", "negative", "fabs", "bitcast")
 
@@ -93,6 +93,11 @@ class Dialect:
         if op == "where":
             return self.select(*args)
         return f"-{args[0]}" if op == "negative" else f"{self.function(op, dtype)}({', '.join(args)})"
+
+    def sigmoid(self, x: str, dtype: DType) -> str:
+        one, negated = self.literal(np.ones((), dtype)), self.arithmetic("negative", [x], dtype)
+        below = self.arithmetic("add", [self.arithmetic("exp", [negated], dtype), one], dtype)
+        return self.arithmetic("divide", [one, f"({below})"], dtype)
 
     def check_index(self, value: str, size: str, wraps: bool) -> str:
         return f"check_index({value}, {size}, {int(wraps)}, error)"
@@ -169,6 +174,8 @@ class Writer:
         if expr.op in ("cast", "bitcast"):
             change = dialect.convert if expr.op == "cast" else dialect.bitcast
             return change(args[0], expr.args[0].dtype, expr.dtype)
+        if expr.op == "sigmoid":
+            return dialect.sigmoid(args[0], expr.dtype)
         if expr.op == "check_index":
             return dialect.check_index(args[0], self.size(expr.value[0]), expr.value[1] == "index")
         return dialect.arithmetic(expr.op, args, expr.args[-1].dtype)

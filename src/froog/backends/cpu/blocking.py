@@ -17,6 +17,7 @@ _DEPTH = 512  # the longest run that a tile sums: six such rows stay in the firs
 _PANEL_BYTES = 256 * 1024  # of the right operand that a task works on at a time, within the second level
 _BLOCK_BYTES = 24 * 1024  # of a shallow product's result, which should reach its epilogue in the first level
 _THREAD_WORK = 400_000  # floating-point operations that make another thread worth starting
+_SLIDES = {(3, 1), (3, 2), (5, 1), (5, 2), (7, 1)}  # the filter widths and strides that depthwise.c unrolls
 
 
 def blocks(total: int, size: int) -> int:
@@ -73,8 +74,20 @@ def _packing(call: Call, dtype: DType) -> Arguments:
     return sizes, batches * panels * blocks(rows, row_block), 0
 
 
-def _result_blocks(batches: int, rows: int, columns: int, depth: int, dtype: DType) -> tuple[int, int, int]:
-    """The rows and columns of a task's block, and the number of tasks."""
+def _bands(batches: int, rows: int, row_cells: int, right_cells: int) -> int:
+    """Into how many bands to cut the rows, each of which moves `row_cells`, for threads to keep to.
+
+    What one core wrote is slow for another to reach, but each band must read the whole right operand.
+    """
+    share = threads.count() // math.gcd(threads.count(), batches)
+    most = min(share, rows * row_cells // right_cells, rows // _TILE_ROWS)
+    return max((bands for bands in range(2, most + 1) if share % bands == 0), default=1)
+
+
+def _result_blocks(batches: int, rows: int, columns: int, depth: int, dtype: DType) -> tuple[list[int], int]:
+    """The rows and columns of a task's block with the number of bands, and the number of tasks."""
+    bands = _bands(batches, rows, depth + 2 * columns, depth * columns)
+    batches, rows = batches * bands, blocks(rows, bands)
     width, run = panel_width(columns, dtype), min(depth, _DEPTH)
     column_block = _even_block(columns, min(_PANEL_BYTES // (run * dtype.itemsize), 512), width)
     # A right operand that does not stay in the cache should serve many rows each time it is fetched.
@@ -93,7 +106,7 @@ def _result_blocks(batches: int, rows: int, columns: int, depth: int, dtype: DTy
             row_block = _even_block(rows, row_block - _TILE_ROWS, _TILE_ROWS)
         else:
             break
-    return row_block, column_block, tasks()
+    return [row_block, column_block, bands], tasks()
 
 
 def _matmul(call: Call, dtype: DType) -> Arguments:
@@ -101,11 +114,14 @@ def _matmul(call: Call, dtype: DType) -> Arguments:
     batches, (rows, depth), width = a.shape[0] * a.shape[1], a.shape[2:], panel_width(columns, dtype)
     deepest = _DEPTH if a.strides[3] == 1 else _DEPTH // 2
     if packed:
-        row_block, column_block, _ = _result_blocks(batches, rows, columns, depth, dtype)
+        (row_block, column_block, bands), _ = _result_blocks(batches, rows, columns, depth, dtype)
     else:
-        # Each task packs for itself, so rows are split only when there are too few columns to share out.
-        team, panels = threads.count(), blocks(columns, width)
-        row_block = _even_block(rows, blocks(rows, blocks(team, batches * panels)), _TILE_ROWS)
+        # Each task packs for itself, so rows are split only when there are too few columns to share out, or
+        # when the epilogue writes much, as an optimizer does.
+        written = columns * (len(call.epilogue.stores) if call.epilogue else 1)
+        bands = _bands(batches, rows, written, depth * columns) if rows >= 16 * _TILE_ROWS else 1
+        team, panels, band = blocks(threads.count(), bands), blocks(columns, width), blocks(rows, bands)
+        row_block = _even_block(band, blocks(band, blocks(team, batches * panels)), _TILE_ROWS)
         column_block = width
         if b.strides[3] == 1 and rows <= 4 * _TILE_ROWS:  # memory sets the pace: read long runs of it
             column_block, deepest = width * max(1, min(16, batches * panels // team)), 16
@@ -113,8 +129,8 @@ def _matmul(call: Call, dtype: DType) -> Arguments:
             column_block = _even_block(columns, min(4, panels // (2 * team)) * width, width)
     depth_block = _even_block(depth, deepest, 8)
     right = [1, 1, depth, columns, 0, 0, 0, 0] if packed else _matrices(b)
-    sizes = [*_matrices(a), *right, width, 0, 1, 1, packed, row_block, column_block, depth_block]
-    tasks = batches * blocks(rows, row_block) * blocks(columns, column_block)
+    sizes = [*_matrices(a), *right, width, 0, 1, 1, row_block, column_block, bands, depth_block, packed]
+    tasks = batches * bands * blocks(blocks(rows, bands), row_block) * blocks(columns, column_block)
     return sizes, tasks, row_block * column_block + depth_block * (row_block + 32 + column_block)
 
 
@@ -141,7 +157,9 @@ def _run_cells(w: Shape) -> int:
 def _conv(call: Call, dtype: DType) -> Arguments:
     w, y, groups = (call.params[name] for name in ("w", "y", "groups"))
     filters, depth, run = w[0] // groups, math.prod(w[1:]), _run(call.params)
-    row_block, column_block, tasks = _result_blocks(groups, y[0] * y[2] * y[3], filters, depth, dtype)
+    (row_block, column_block, bands), tasks = _result_blocks(
+        groups, y[0] * y[2] * y[3], filters, depth, dtype
+    )
     cells = run * w[1]
     depth_block = _even_block(cells, _DEPTH) if cells > _DEPTH else _even_block(depth, _DEPTH + 64, cells)
     depth_block += depth_block % 2  # the pointers after it in the scratch must be aligned
@@ -152,7 +170,7 @@ def _conv(call: Call, dtype: DType) -> Arguments:
         column_block,
         depth_block,
         run,
-        1,
+        bands,
     ]
     return sizes, tasks, row_block * column_block + depth_block * (1 + 3 * _TILE_ROWS) + _run_cells(w)
 
@@ -240,11 +258,10 @@ def _depthwise(call: Call, dtype: DType) -> Arguments:
     x, w, y, parts = *(call.params[name] for name in ("x", "w", "y")), call.params.get("parts", 1)
     tasks = {"depthwise": y[0] * y[2], "depthwise_input": x[0] * x[2], "depthwise_weight": parts}[call.op]
     pixels = 2048 // x[1]
-    return (
-        [*_geometry(call.params), 0, pixels, 0, 0, 1, parts],
-        tasks,
-        (pixels + 5) * x[1] + 2 * _run_cells(w),
-    )
+    slides = (w[3], call.params["stride"][1]) in _SLIDES and call.params["dilation"][1] == 1
+    run = w[3] if slides and x[1] >= native.tile_shape(dtype)[0] else 1
+    sizes = [*_geometry(call.params), 0, pixels, 0, 0, run, parts]
+    return sizes, tasks, (pixels + 9) * x[1] + 3 * _run_cells(w)
 
 
 _ARGUMENTS = {

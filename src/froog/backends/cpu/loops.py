@@ -13,11 +13,12 @@ from froog.compiler.render import Dialect, Writer, combined, identity
 from froog.dtypes import DType, is_float
 
 _MAP_BLOCK = 2048  # positions in one task
+_TURN_BLOCK = 64, 16  # the piece of a transpose whose lines stay in the first-level cache
 _COLUMN_BLOCK = 512  # neighbouring rows that are reduced side by side
 _LANES = 16  # partial results along a contiguous row
 _THREAD_WORK = 40_000  # operations that make another thread worth starting
 _PART, _MOST_PARTS = 32768, 32  # long rows are split by size alone, so that any number of threads agrees
-_OWN_FUNCTIONS = ("exp", "expm1", "log", "log1p", "tanh", "erf")
+_OWN_FUNCTIONS = ("exp", "expm1", "log", "log1p", "tanh", "erf", "sigmoid")
 
 
 class C(Dialect):
@@ -25,6 +26,9 @@ class C(Dialect):
         if name in _OWN_FUNCTIONS and dtype.itemsize < 8:
             return f"{name}_float32"
         return "exp_float64" if name == "exp" else "__builtin_" + super().function(name, dtype)
+
+    def sigmoid(self, x: str, dtype: DType) -> str:
+        return f"sigmoid_float32({x})" if dtype.itemsize < 8 else super().sigmoid(x, dtype)
 
     def arithmetic(self, op: str, args: list[str], dtype: DType) -> str:
         if op == "where":
@@ -106,21 +110,36 @@ def render(kernel: Kernel, generic: bool) -> list[Launch]:
     return [rows.walk(), _Rows(kernel, generic).combine_parts()] if rows.parts > 1 else [rows.walk()]
 
 
+def _crossing(kernel: Kernel, outer: list[Atom], inner: Atom) -> Atom | None:
+    """The loop along which a transposed operand lies in memory, if `inner` leaps from line to line in it."""
+    for load in kernel.expressions():
+        if load.op == "load" and load.index and inner.size > _TURN_BLOCK[1]:
+            steps = {atom.stride: weight for atom, weight in load.index.terms if atom.kind == "digit"}
+            if steps.get(1, 0) >= _LANES:
+                return next((loop for loop in outer if steps.get(loop.stride) == 1), None)
+    return None
+
+
 def _map(kernel: Kernel, generic: bool) -> Launch:
     *outer, inner = kernel.loops()
     f = _Function(kernel, [*outer, inner], generic)
-    whole = [inner]  # the loops that one task runs from start to end
-    while len(outer) > 1 and outer[-1].stride * outer[-1].size <= _MAP_BLOCK:
-        whole.insert(0, outer.pop())
-    blocked = inner.size > _MAP_BLOCK or not outer
+    # The loops within a task, outermost first, with the length of its piece of each. None is all of it.
+    within: dict[Atom, int | None] = {inner: _MAP_BLOCK if inner.size > _MAP_BLOCK or not outer else None}
+    if crossing := _crossing(kernel, outer, inner):
+        outer.remove(crossing)
+        within = dict(zip((crossing, inner), _TURN_BLOCK))
+    while len(outer) > 1 and outer[-1].stride * outer[-1].size <= _MAP_BLOCK and not crossing:
+        within = {outer.pop(): None, **within}
     counters = [(f.loops[loop], loop.size) for loop in outer]
+    counters += [(f"{f.loops[loop]}_block", math.ceil(loop.size / n)) for loop, n in within.items() if n]
     with f.counted("task", "begin", "end"), ExitStack() as nest:
-        tasks = f.decode(counters + [("block", math.ceil(inner.size / _MAP_BLOCK))] * blocked)
-        for loop in whole:
+        tasks = f.decode(counters)
+        for loop, length in within.items():
+            name = f.loops[loop]
             first, last = (
-                f.piece("cell", "block", loop.size, _MAP_BLOCK) if blocked else (0, f.size(loop.size))
+                f.piece(name, f"{name}_block", loop.size, length) if length else (0, f.size(loop.size))
             )
-            nest.enter_context(f.counted(f.loops[loop], first, last, vectorised=loop is inner))
+            nest.enter_context(f.counted(name, first, last, vectorised=loop is inner))
         f.store(kernel.stores)
     return f.finish_task(tasks)
 

@@ -251,9 +251,9 @@ class GpuWriter(Writer):
         self.names[expr] = self.number(text, expr.dtype)
 
     def formula(self, expr: Expr) -> str:
-        if self.dialect.has_quick_functions and expr.dtype == np.float32:
-            if x := _sigmoid_of(expr):
-                return f"quick_sigmoid({self.names[x]})"
+        if self.dialect.has_quick_functions and expr.dtype != np.float64:
+            if expr.op == "sigmoid":
+                return f"quick_sigmoid({self.names[expr.args[0]]})"
             if expr.op == "exp" and expr.args[0].op == "subtract":  # whose own rounding is as large
                 return f"quick_exp({self.names[expr.args[0]]})"
         if expr.op == "index" and expr.index is not None and self.dialect.index_type != "int64_t":
@@ -267,15 +267,6 @@ class GpuWriter(Writer):
 
 def needed_by(stores: Iterable[Store]) -> list[Expr]:
     return [expr for store in stores for expr in (store.value, *values_in(store.index))]
-
-
-def _sigmoid_of(expr: Expr) -> Expr | None:
-    """`x`, if `expr` is 1 / (exp(-x) + 1)."""
-    for op, one, inner in (("divide", 0, 1), ("add", 1, 0)):
-        if expr.op != op or expr.args[one].op != "constant" or expr.args[one].value != 1:
-            return None
-        expr = expr.args[inner]
-    return expr.args[0].args[0] if expr.op == "exp" and expr.args[0].op == "negative" else None
 
 
 def _reach(kernel: Kernel) -> int:

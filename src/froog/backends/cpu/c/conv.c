@@ -59,6 +59,13 @@ INLINE void point_at(const Conv *c, const real **starts, const real *x, Pixel p,
     for (int64_t i = 0; i < count; i++) starts[i * TILE_ROWS] = corner + runs[i].offset;
     return;
   }
+  if (c->run == 1) {
+    for (int64_t i = 0; i < count; i++) {
+      const bool is_pixel = inside(y0 + runs[i].y, c->height) & inside(x0 + runs[i].x, c->width);
+      starts[i * TILE_ROWS] = is_pixel ? corner + runs[i].offset : zeros;
+    }
+    return;
+  }
   for (int64_t i = 0; i < count; i++) {
     const int64_t at = x0 + runs[i].x;
     const real *start = corner + runs[i].offset;
@@ -73,15 +80,15 @@ INLINE void point_at(const Conv *c, const real **starts, const real *x, Pixel p,
 }
 
 // buffers: x, packed filters (group, panel, tap and channel, width), y.
-// A task is a block of pixels (rows) and filters (columns) of one group.
+// A task is a block of pixels (rows) and filters (columns) of one group, in one of `parts` bands.
 void conv(const Job *job, int64_t begin, int64_t end, void *scratch) {
   const Conv geometry = *(const Conv *)job->sizes, *c = &geometry;
   const int64_t channels = c->channels / c->groups, filters = c->filters / c->groups;
   const int64_t pixels = c->images * c->out_height * c->out_width, pitch = c->column_block;
   const int64_t taps = c->filter_height * c->filter_width, panel_cells = taps * channels * c->panel_width;
-  const int64_t down = blocks_in(pixels, c->row_block), across = blocks_in(filters, c->column_block);
   const int64_t run_count = taps / c->run, run_cells = c->run * channels, at_once = MAX(1, c->depth_block / run_cells);
   const bool pointwise = taps == 1 && c->stride_y * c->stride_x == 1 && c->out_height == c->height && c->out_width == c->width;
+  const bool is_last_use = pixels <= 2 * c->parts * c->row_block;
   real *block = scratch, *zeros = block + c->row_block * pitch, *edges = zeros + c->depth_block;
   const real **starts = (const real **)(edges + TILE_ROWS * c->depth_block);
   Run *runs = (Run *)(starts + TILE_ROWS * at_once);
@@ -90,18 +97,23 @@ void conv(const Job *job, int64_t begin, int64_t end, void *scratch) {
   list_runs(c, runs, c->channels);
 
   for (int64_t task = begin; task < end; task++) {
-    const int64_t row = task % down * c->row_block, column = task / down % across * c->column_block;
-    const int64_t group = task / down / across;
-    const int64_t rows = MIN(c->row_block, pixels - row), columns = MIN(c->column_block, filters - column);
+    const Block part = block_of(task / c->groups, (Cuts){c->row_block, c->column_block, c->parts}, pixels, filters);
+    const int64_t group = task % c->groups, row = part.row, rows = part.rows, column = part.column, columns = part.columns;
+    if (rows <= 0) continue;
     const real *panels = (const real *)job->buffers[1] +
                          (group * blocks_in(filters, c->panel_width) + column / c->panel_width) * panel_cells;
-    forget(&ahead);
-    expect_delivery(&ahead, job, job->buffers[2], c->filters, row, rows, group * filters + column, columns);
+    const int64_t panel_count = blocks_in(columns, c->panel_width);
     for (int64_t first = 0; first < run_count; first += at_once) {
       for (int64_t cell = 0; cell < run_cells; cell += c->depth_block) {
         const Strip strip = {starts, MIN(at_once, run_count - first), MIN(c->depth_block, run_cells - cell), 1, &ahead};
         const Panels w = {panels + (first * run_cells + cell) * c->panel_width, c->panel_width, panel_cells};
         const real *x = (const real *)job->buffers[0] + group * channels + cell;
+        const int64_t done = first * run_cells + cell + strip.pieces * strip.length, left = taps * channels - done;
+        forget(&ahead);
+        if (!left) expect_delivery(&ahead, job, job->buffers[2], c->filters, row, rows, group * filters + column, columns);
+        if (is_last_use)  // so the filters that come next are not in the cache
+          expect(&ahead, left ? panels + done * c->panel_width : panels + panel_count * panel_cells, panel_cells, panel_count,
+                 MIN(left ? left : done, c->depth_block) * c->panel_width);
         if (pointwise) {
           multiply_block(x + row * c->channels, c->channels, 1, rows, strip.length, w, columns, block, pitch, cell > 0, &ahead);
           continue;

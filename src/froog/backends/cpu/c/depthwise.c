@@ -38,50 +38,59 @@ INLINE int64_t covered(const Conv *c, int64_t *pairs, int64_t y, int64_t x) {
   return count;
 }
 
-// Neighbouring pixels are computed together, so that they share the load of each tap.
-enum { PIXELS = 4 };
-typedef struct {
-  int64_t weight, pixel[PIXELS];
-} Tap;
+// PIXELS neighbouring outputs are computed together. They share each tap and, where the filter's rows are
+// taken as runs, each pixel. A run is listed as the offset of its first tap, then that of each pixel it covers.
+enum { PIXELS = 8 };
+INLINE int64_t run_reach(int64_t taps, int64_t stride) { return taps == 1 ? PIXELS : (PIXELS - 1) * stride + taps; }
 
-// Lists the taps of the outputs from (y, x) on. A pixel beyond the edge is read from offset `zeros`.
-INLINE int64_t list_taps(const Conv *c, Tap *taps, int64_t y, int64_t x, int64_t zeros) {
-  int64_t count = 0;
+// Lists the runs of the outputs from (y, x) on. A pixel beyond the edge is read from offset `zeros`.
+INLINE const int64_t *list_pixels(const Conv *c, int64_t *list, int64_t y, int64_t x, int64_t zeros) {
+  const int64_t reach = run_reach(c->run, c->stride_x), step = c->run == 1 ? c->stride_x : 1;
   for (int64_t r = 0, row = y * c->stride_y - c->pad_top; r < c->filter_height; r++, row += c->dilation_y)
-    for (int64_t s = 0; s < c->filter_width && inside(row, c->height); s++, count++) {
-      taps[count].weight = (r * c->filter_width + s) * c->channels;
-      for (int i = 0; i < PIXELS; i++) {
-        const int64_t at = (x + i) * c->stride_x - c->pad_left + s * c->dilation_x;
-        taps[count].pixel[i] = inside(at, c->width) ? (row * c->width + at) * c->channels : zeros;
-      }
+    for (int64_t s = 0; s < c->filter_width && inside(row, c->height); s += c->run) {
+      *list++ = (r * c->filter_width + s) * c->channels;
+      for (int64_t i = 0, at = x * c->stride_x - c->pad_left + s * c->dilation_x; i < reach; i++, at += step)
+        *list++ = inside(at, c->width) ? (row * c->width + at) * c->channels : zeros;
     }
-  return count;
+  return list;
 }
 
-#define EACH_PIXEL(DO) DO(0) DO(1) DO(2) DO(3)
-#define START_PIXEL(i) vector low##i = {0}, high##i = {0};
-#define ADD_PIXEL(i) low##i += AT(x + tap->pixel[i] + low) * w_low, high##i += AT(x + tap->pixel[i] + high) * w_high;
-#define STORE_PIXEL(i) AT(out + i * channels + low) = low##i, AT(out + i * channels + high) = high##i;
+#define EACH_PIXEL(DO) DO(0) DO(1) DO(2) DO(3) DO(4) DO(5) DO(6) DO(7)
+#define START_PIXEL(i) vector sum##i = {0};
+#define ADD_PIXEL(i) if (inside(j - i * stride, taps)) sum##i += pixel * weights[j - i * stride];
+#define STORE_PIXEL(i) AT(out + i * channels + at) = sum##i;
 
-INLINE void weighted_sums(real *out, const real *x, const real *w, const Tap *taps, int64_t count, int64_t channels) {
-  for (int64_t channel = 0; channel < channels && channels >= LANES; channel += 2 * LANES) {
-    const int64_t low = MIN(channel, channels - LANES), high = MIN(channel + LANES, channels - LANES);
+INLINE void slide(const int taps, const int stride, real *out, const real *x, const real *w, const int64_t *list,
+                  const int64_t *end, int64_t channels) {
+  const int reach = run_reach(taps, stride);
+  for (int64_t channel = 0; channel < channels; channel += LANES) {
+    const int64_t at = MIN(channel, channels - LANES);  // the last vector may overlap the one before
     EACH_PIXEL(START_PIXEL)
-    for (const Tap *tap = taps; tap < taps + count; tap++) {
-      const vector w_low = AT(w + tap->weight + low), w_high = AT(w + tap->weight + high);
-      EACH_PIXEL(ADD_PIXEL)
+    for (const int64_t *run = list; run < end; run += 1 + reach) {
+      vector weights[7];
+#pragma GCC unroll 7
+      for (int s = 0; s < taps; s++) weights[s] = AT(w + run[0] + s * channels + at);
+#pragma GCC unroll 32
+      for (int j = 0; j < reach; j++) {
+        const vector pixel = AT(x + at + run[1 + j]);
+        EACH_PIXEL(ADD_PIXEL)
+      }
     }
     EACH_PIXEL(STORE_PIXEL)
   }
-  for (int64_t channel = 0; channel < channels && channels < LANES; channel++) {
-    real sum0 = 0, sum1 = 0, sum2 = 0, sum3 = 0;
-    for (const Tap *tap = taps; tap < taps + count; tap++) {
-      const real weight = w[tap->weight + channel], *at = x + channel;
-      sum0 += at[tap->pixel[0]] * weight, sum1 += at[tap->pixel[1]] * weight;
-      sum2 += at[tap->pixel[2]] * weight, sum3 += at[tap->pixel[3]] * weight;
-    }
-    out[channel] = sum0, out[channels + channel] = sum1;
-    out[2 * channels + channel] = sum2, out[3 * channels + channel] = sum3;
+}
+
+static void weighted_sums(const Conv *c, real *out, const real *x, const real *w, const int64_t *list, const int64_t *end) {
+#define SLIDE(taps, stride) \
+  if (c->run == taps && c->stride_x == stride) return slide(taps, stride, out, x, w, list, end, c->channels);
+  SLIDE(3, 1) SLIDE(3, 2) SLIDE(5, 1) SLIDE(5, 2) SLIDE(7, 1)
+  if (c->channels >= LANES) return slide(1, 1, out, x, w, list, end, c->channels);
+  for (int64_t channel = 0; channel < c->channels; channel++) {
+    real sums[PIXELS] = {0};
+    for (const int64_t *run = list; run < end; run += 1 + PIXELS)
+#pragma GCC unroll 8
+      for (int i = 0; i < PIXELS; i++) sums[i] += x[run[1 + i] + channel] * w[run[0] + channel];
+    for (int i = 0; i < PIXELS; i++) out[i * c->channels + channel] = sums[i];
   }
 }
 
@@ -90,19 +99,20 @@ void depthwise(const Job *job, int64_t begin, int64_t end, void *scratch) {
   const Conv geometry = *(const Conv *)job->sizes, *c = &geometry;
   const int64_t channels = c->channels, span = (c->filter_width - 1) * c->dilation_x + (PIXELS - 1) * c->stride_x;
   real *block = scratch, *zeros = block + odd_pitch((c->row_block + PIXELS) * channels);
-  Tap *taps = (Tap *)(zeros + odd_pitch(channels));
+  int64_t *list = (int64_t *)(zeros + odd_pitch(channels));
+  const int64_t *list_end = list;
   clear(zeros, channels);
   for (int64_t line = begin; line < end; line++) {
     const real *x = (const real *)job->buffers[0] + line / c->out_height * c->height * c->width * channels;
     const int64_t y = line % c->out_height, to_zeros = ((intptr_t)zeros - (intptr_t)x) / (intptr_t)sizeof(real);
     bool was_interior = false;  // between the edges, one list serves all pixels
-    for (int64_t at = 0, first = 0, count = 0, listed_at = 0; at < c->out_width;) {
+    for (int64_t at = 0, first = 0, listed_at = 0; at < c->out_width;) {
       const int64_t left = at * c->stride_x - c->pad_left;
       const bool interior = left >= 0 && left + span < c->width;
-      if (!interior || !was_interior) count = list_taps(c, taps, y, listed_at = at, to_zeros);
+      if (!interior || !was_interior) list_end = list_pixels(c, list, y, listed_at = at, to_zeros);
       was_interior = interior;
-      weighted_sums(block + (at - first) * channels, x + (at - listed_at) * c->stride_x * channels, job->buffers[1],
-                    taps, count, channels);
+      weighted_sums(c, block + (at - first) * channels, x + (at - listed_at) * c->stride_x * channels, job->buffers[1],
+                    list, list_end);
       at = MIN(at + PIXELS, c->out_width);
       if (at - first < c->row_block && at < c->out_width) continue;
       deliver(job, job->buffers[2], channels, block, channels, line * c->out_width + first, at - first, 0, channels);

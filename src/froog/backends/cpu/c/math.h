@@ -41,8 +41,10 @@ INLINE uint16_t to_float16(float x) {
 // The compiler may not fuse on its own: a value that is computed in two kernels must have the same bits.
 #if defined(__FMA__) || defined(__aarch64__)
 #define FMA(a, b, c) __builtin_fmaf(a, b, c)
+#define FMA64(a, b, c) __builtin_fma(a, b, c)
 #else
 #define FMA(a, b, c) ((a) * (b) + (c))
+#define FMA64 FMA
 #endif
 
 #define LN2_HIGH 0x1.62e4p-1f  // few enough bits that its multiples are exact
@@ -65,16 +67,25 @@ INLINE float exp_float32(float x) {
   return blend_float(x < -104.0f, 0.0f, FMA(exp_series(r), r, 1.0f) * first * second);
 }
 
+// 1 / (1 + exp(-x)). Wherever exp would leave the normal floats the result is 0 or 1, which saves half the work.
+INLINE float sigmoid_float32(float x) {
+  float shifted = FMA(x, -0x1.715476p0f, 0x1.8p23f + 127), r = FMA(shifted - (0x1.8p23f + 127), -0x1.62e43p-1f, -x);
+  float middle = FMA(r, 0x1.555a7p-3f, 0x1.fffdc2p-2f), high = FMA(r, 0x1.0fa784p-7f, 0x1.573b4ap-5f);
+  float series = FMA(FMA(high, r * r, middle), r * r, FMA(r, 0x1.fffff6p-1f, 1.0f));
+  float result = 1.0f / FMA(series, bits_to_float32(float32_to_bits(shifted) << 23), 1.0f);
+  return blend_float(__builtin_fabsf(x) > 87.4f, blend_float(x > 0.0f, 1.0f, 0.0f), result);
+}
+
 INLINE double exp_float64(double x) {
-  double safe = blend_double(x > 710.0, 710.0, x), shifted = safe * 0x1.71547652b82fep0 + (0x1.8p52 + 2046);
-  double n = shifted - (0x1.8p52 + 2046), r = safe - n * 0x1.62e42feep-1 - n * 0x1.a39ef35793c76p-33;
+  double safe = blend_double(x > 710.0, 710.0, x), shifted = FMA64(safe, 0x1.71547652b82fep0, 0x1.8p52 + 2046);
+  double n = shifted - (0x1.8p52 + 2046), r = FMA64(n, -0x1.a39ef35793c76p-33, FMA64(n, -0x1.62e42feep-1, safe));
   double square = r * r;  // Taylor's series, with its odd and even terms apart
-  double odd = (1.0 / 6227020800 * square + 1.0 / 39916800) * square + 1.0 / 362880;
-  double even = (1.0 / 479001600 * square + 1.0 / 3628800) * square + 1.0 / 40320;
-  odd = ((odd * square + 1.0 / 5040) * square + 1.0 / 120) * square + 1.0 / 6;
-  even = ((even * square + 1.0 / 720) * square + 1.0 / 24) * square + 0.5;
+  double odd = FMA64(FMA64(1.0 / 6227020800, square, 1.0 / 39916800), square, 1.0 / 362880);
+  double even = FMA64(FMA64(1.0 / 479001600, square, 1.0 / 3628800), square, 1.0 / 40320);
+  odd = FMA64(FMA64(FMA64(odd, square, 1.0 / 5040), square, 1.0 / 120), square, 1.0 / 6);
+  even = FMA64(FMA64(FMA64(even, square, 1.0 / 720), square, 1.0 / 24), square, 0.5);
   uint64_t both = float64_to_bits(shifted), half = both >> 1;
-  double result = (1.0 + (r + square * (even + r * odd))) * bits_to_float64(half << 52);
+  double result = (1.0 + FMA64(square, FMA64(r, odd, even), r)) * bits_to_float64(half << 52);
   return blend_double(x < -746.0, 0.0, result * bits_to_float64((both - half) << 52));
 }
 

@@ -89,7 +89,8 @@ void pack(const Job *job, int64_t begin, int64_t end, void *scratch) {
 typedef struct {
   Matrices a;
   Packing right;
-  int64_t is_packed, row_block, column_block, depth_block;
+  Cuts cuts;
+  int64_t depth_block, is_packed;
 } Product;
 
 // buffers: a, b, the result. A task is one block of the result, summed in the thread's scratch. With few
@@ -98,14 +99,14 @@ void matmul(const Job *job, int64_t begin, int64_t end, void *scratch) {
   const Product *p = (const Product *)job->sizes;
   const Matrices *m = &p->a;
   const int64_t depth = m->columns, width = p->right.width, all_columns = p->right.b.columns;
-  const int64_t down = blocks_in(m->rows, p->row_block), across = blocks_in(all_columns, p->column_block);
-  const int64_t pitch = p->column_block, turned_pitch = odd_pitch(p->row_block);
-  real *block = scratch, *turned = block + p->row_block * pitch, *piece = turned + p->depth_block * turned_pitch;
+  const int64_t pitch = p->cuts.column_block, turned_pitch = odd_pitch(p->cuts.row_block);
+  real *block = scratch, *turned = block + p->cuts.row_block * pitch, *piece = turned + p->depth_block * turned_pitch;
   Ahead ahead;
   for (int64_t task = begin; task < end; task++) {
-    const int64_t row = task % down * p->row_block, column = task / down % across * p->column_block;
-    const int64_t batch = task / down / across, panel = batch * blocks_in(all_columns, width) + column / width;
-    const int64_t rows = MIN(p->row_block, m->rows - row), columns = MIN(p->column_block, all_columns - column);
+    const Block part = block_of(task, p->cuts, m->rows, all_columns);
+    const int64_t batch = part.batch, row = part.row, rows = part.rows, column = part.column, columns = part.columns;
+    const int64_t panel = batch * blocks_in(all_columns, width) + column / width;
+    if (rows <= 0) continue;
     for (int64_t k = 0; k < depth; k += p->depth_block) {
       const int64_t length = MIN(p->depth_block, depth - k);
       const real *a = matrix(job->buffers[0], m, batch) + row * m->row_step + k * m->column_step;

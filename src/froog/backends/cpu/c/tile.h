@@ -5,7 +5,7 @@ typedef real vector __attribute__((vector_size(VECTOR_BYTES), aligned(sizeof(rea
 #define AT(pointer) (*(vector *)(pointer))
 
 // Cache lines that will be needed next. Tiles fetch one at each step, so that memory works while they do.
-enum { MOST_AHEAD = 2048 };
+enum { MOST_AHEAD = 4096 };
 typedef struct {
   const char **next, **end, *lines[MOST_AHEAD];
 } Ahead;
@@ -114,7 +114,8 @@ static void multiply_block(const real *a, int64_t row_step, int64_t step, int64_
 INLINE void copy(real *to, const real *from, int64_t count) {
   int64_t i = 0;
   for (; i + LANES <= count; i += LANES) AT(to + i) = AT(from + i);
-  for (; i < count; i++) to[i] = from[i];
+  if (i && i < count) AT(to + count - LANES) = AT(from + count - LANES);
+  else for (; i < count; i++) to[i] = from[i];
 }
 
 INLINE void clear(real *to, int64_t count) {
@@ -133,6 +134,25 @@ static void deliver(const Job *job, real *out, int64_t out_pitch, const real *bl
 }
 
 INLINE int64_t blocks_in(int64_t total, int64_t block) { return (total + block - 1) / block; }
+
+// How a batch of results is cut into tasks. Rows are first cut into `bands`, so that threads, which take
+// neighbouring tasks, keep the same rows from one kernel to the next.
+typedef struct {
+  int64_t row_block, column_block, bands;
+} Cuts;
+
+typedef struct {
+  int64_t batch, row, rows, column, columns;  // the last band may end in blocks without rows
+} Block;
+
+INLINE Block block_of(int64_t task, Cuts cuts, int64_t rows, int64_t columns) {
+  const int64_t band = blocks_in(rows, cuts.bands);
+  const int64_t down = blocks_in(band, cuts.row_block), across = blocks_in(columns, cuts.column_block);
+  const int64_t top = task / down / across % cuts.bands * band, row = top + task % down * cuts.row_block;
+  const int64_t column = task / down % across * cuts.column_block;
+  return (Block){task / down / across / cuts.bands, row, MIN(cuts.row_block, MIN(top + band, rows) - row), column,
+                 MIN(cuts.column_block, columns - column)};
+}
 
 // A pitch that is an odd number of cache lines, so that a column does not crowd into one cache set.
 INLINE int64_t odd_pitch(int64_t cells) {
