@@ -1,5 +1,9 @@
 """The passes, in order."""
 
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from froog.backends.base import Backend
 from froog.compiler.fuse import fuse
 from froog.compiler.graph import Graph
@@ -9,6 +13,19 @@ from froog.compiler.plan import Plan
 from froog.compiler.simplify import simplify, transpose_products
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Python's cycle collector would walk the growing graph again and again, and find nothing to free."""
+    was_running = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_running:
+            gc.enable()
+
+
+@_collector_paused()
 def compile_graph(graph: Graph, backend: Backend) -> Plan:
     graph = transpose_products(graph.pruned())
     graph = backend.combine(simplify(graph, backend))
