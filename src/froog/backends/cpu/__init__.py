@@ -58,7 +58,7 @@ class Cpu(Backend):
         if self._problem:
             return f"{name}, on NumPy alone, which is slower. {self._problem}"
         lanes = native.tile_shape(dtypes.float32)[0]
-        compiler = toolchain.command()[0]
+        compiler = "ziglang" if "ziglang" in toolchain.command() else toolchain.command()[0]
         return f"{name}, {threads.count()} threads, {lanes * 32}-bit vectors, compiled by {compiler}"
 
     @functools.cache  # noqa: B019 (there is one CPU, and one notice)
