@@ -461,6 +461,7 @@ layer(
 layer("tiles", "max_pool2d", real(2, 3, 6, 7), kernel_size=2)
 layer("overlapping", "max_pool2d", real(2, 3, 7, 7), kernel_size=3, stride=2, padding=1)
 layer("dilated", "max_pool2d", real(1, 2, 7, 7), kernel_size=2, stride=1, dilation=2)
+layer("wide", "max_pool2d", real(1, 2, 7, 7), kernel_size=5, stride=1, padding=2)
 layer("tiles", "avg_pool2d", real(2, 3, 6, 7), kernel_size=2)
 layer("overlapping", "avg_pool2d", real(2, 3, 7, 7), kernel_size=3, stride=2, padding=1)
 row("windows", lambda x: P.windows(x, size=(3,), stride=(2,)), lambda x: x.unfold(1, 3, 2), real(2, 8))

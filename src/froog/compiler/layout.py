@@ -103,8 +103,8 @@ def _view_strides(node: Node) -> Shape:
         return S.dense(node.shape, S.order_of(x.shape, _strides(x)))
     if node.op == "taps":
         rank = len(node.shape) - len(node.params["stride"])
-        cells = S.dense(node.shape[:rank], S.order_of(x.shape[:rank], _strides(x)[:rank]))
-        return cells + (0,) * (len(node.shape) - rank)
+        *slow, fastest = S.order_of(x.shape[:rank], _strides(x)[:rank])
+        return S.dense(node.shape, (*slow, *range(rank, len(node.shape)), fastest))
     step = S.moved(node.op, node.params, x.shape, _strides(x))
     return S.dense(node.shape) if step is None else step[0]
 

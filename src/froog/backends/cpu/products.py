@@ -78,6 +78,24 @@ def _winograd(call: Node, params: dict[str, Any], build: Builder) -> Node:
     )
 
 
+def _merged_weight_gradient(call: Node, build: Builder) -> Node | None:
+    """Groups too narrow for a vector are taken several as one, and what lies between them is dropped."""
+    groups, (filters, channels, *size) = call.params["groups"], call.shape
+    fitting = native.tile_shape(call.dtype)[0] * groups // filters
+    together = max((n for n in range(2, fitting + 1) if groups % n == 0), default=0)
+    if not together:
+        return None
+    merged, each, cells = groups // together, filters // groups, channels * math.prod(size)
+    params = {**call.params, "groups": merged, "shape": (filters, together * channels, *size)}
+    wide = build.op("conv_weight", *call.inputs, **params)
+    wide = build.op("reshape", wide, shape=(merged, together, each, together, cells))
+    pairs = build.op("permute", wide, axes=(0, 1, 3, 2, 4))
+    pairs = build.op("reshape", pairs, shape=(merged, together**2, each * cells))
+    steps, shape = (1, together + 1, 1), (merged, together, each * cells)
+    diagonal = build.op("slice", pairs, starts=(0, 0, 0), steps=steps, shape=shape)
+    return build.op("reshape", diagonal, shape=call.shape)
+
+
 def rewrite_conv(call: Node, build: Builder) -> Node:
     a, b = call.inputs
     x, w, y = {
@@ -88,6 +106,8 @@ def rewrite_conv(call: Node, build: Builder) -> Node:
     groups, taps = call.params["groups"], w[2] * w[3]
     params = {**call.params, "x": x, "w": w, "y": y, "flops": 2 * math.prod(y) * math.prod(w[1:])}
     depthwise = groups == x[1] == y[1] > 1
+    if call.op == "conv_weight" and not depthwise and (merged := _merged_weight_gradient(call, build)):
+        return merged
     op = call.op.replace("conv", "depthwise") if depthwise else "tiled_" + call.op
     if _suits_winograd(call, params, build):
         if call.op != "conv_weight":
