@@ -150,6 +150,13 @@ def test_functions_are_accurate_over_all_floats(name):
     np.testing.assert_allclose(found, expected, rtol=8e-7, atol=1.2e-38)
 
 
+def test_floor_division_equals_numpy_s_for_large_quotients():
+    rng = np.random.default_rng(0)
+    a = rng.standard_normal(5000, np.float32)
+    b = a / np.float32(rng.choice([-1, 1], 5000) * 2 ** rng.uniform(20, 26, 5000))
+    np.testing.assert_array_equal(froog.jit(lambda a, b: a // b)(Tensor(a), Tensor(b)).numpy(), a // b)
+
+
 def test_exp_is_accurate_in_float64():
     x = np.array([*np.linspace(-750, 712, 30001), np.inf, -np.inf, np.nan, 1e300, -1e300, 1e-20])
     with np.errstate(all="ignore"):

@@ -62,7 +62,9 @@ def _divmod(f: Formulas, a: Expr, b: Expr) -> tuple[Expr, Expr]:
     by_zero = f("equal", b, 0)
     if is_float(a.dtype):
         left = f("fmod", a, b)
-        quotient = f("floor", f("add", f("divide", f("subtract", a, left), b), 0.5))
+        nearly = f("divide", f("subtract", a, left), b)
+        below = f("floor", nearly)  # adding a half first would round from 2^23 on
+        quotient = f("where", f("less", 0.5, f("subtract", nearly, below)), f("add", below, 1), below)
         quotient = f("where", by_zero, f("divide", a, b), quotient)
     else:
         flips = f("equal", b, -1) if a.dtype.kind == "i" else by_zero
