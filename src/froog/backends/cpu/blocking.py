@@ -259,9 +259,8 @@ def _depthwise(call: Call, dtype: DType) -> Arguments:
     tasks = {"depthwise": y[0] * y[2], "depthwise_input": x[0] * x[2], "depthwise_weight": parts}[call.op]
     pixels = 2048 // x[1]
     slides = (w[3], call.params["stride"][1]) in _SLIDES and call.params["dilation"][1] == 1
-    run = w[3] if slides and x[1] >= native.tile_shape(dtype)[0] else 1
-    sizes = [*_geometry(call.params), 0, pixels, 0, 0, run, parts]
-    return sizes, tasks, (pixels + 9) * x[1] + 3 * _run_cells(w)
+    sizes = [*_geometry(call.params), 0, pixels, 0, 0, w[3] if slides else 1, parts]
+    return sizes, tasks, (pixels + 9) * x[1] + 6 * _run_cells(w)
 
 
 _ARGUMENTS = {

@@ -199,11 +199,12 @@ class _Rows(_Function):
             self.counters += [("block", math.ceil(self.inner.size / self.lanes))] * (
                 self.inner.size > self.lanes
             )
+        self.is_cheap = not any(x.op in _OWN_FUNCTIONS for x in self.expressions)
         self.tasks = math.prod(count for _, count in self.counters)
         self.parts = 1
         if kernel.kind == "reduce" and kernel.stages == 1:
             parts = max(1, min(_MOST_PARTS // self.tasks, kernel.size // self.tasks // _PART))
-            parts = min(parts, max(2, kernel.row_length // 64))
+            parts = min(parts, max(2, math.ceil(kernel.row_length / 64)))
             self.part_length = math.ceil(self.reduced[0].size / parts)
             self.parts = math.ceil(self.reduced[0].size / self.part_length)
 
@@ -223,6 +224,10 @@ class _Rows(_Function):
         return 0, self.size(self.inner.size)
 
     def each_lane(self, first: object, last: object, vectorised: bool = True) -> ExitStack:
+        # Totals that fill no whole vector are best kept in registers, one by one.
+        if not self.along and not self.generic and self.lanes < _LANES and self.lanes % 4 and self.is_cheap:
+            self.write(f"#pragma GCC unroll {_LANES}")
+            vectorised = False
         stack = self.counted("lane", 0, f"{last} - {first}", vectorised)
         self.write(f"const int64_t {self.loops[self.inner]} = {first} + lane;")
         return stack

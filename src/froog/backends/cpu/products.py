@@ -106,6 +106,12 @@ def rewrite_conv(call: Node, build: Builder) -> Node:
     groups, taps = call.params["groups"], w[2] * w[3]
     params = {**call.params, "x": x, "w": w, "y": y, "flops": 2 * math.prod(y) * math.prod(w[1:])}
     depthwise = groups == x[1] == y[1] > 1
+    if call.op == "conv" and w[1] == 1 < groups < w[0] < groups * native.tile_shape(call.dtype)[0]:
+        # A channel has too few filters to fill a vector, so each filter gets its own copy of it.
+        apart = build.op("reshape", a, shape=(*x[:2], 1, *x[2:]))
+        copies = build.op("broadcast", apart, shape=(*x[:2], w[0] // groups, *x[2:]))
+        copies = build.op("reshape", copies, shape=(x[0], w[0], *x[2:]))
+        return build.op("conv", copies, b, **{**call.params, "groups": w[0]})
     if call.op == "conv_weight" and not depthwise and (merged := _merged_weight_gradient(call, build)):
         return merged
     op = call.op.replace("conv", "depthwise") if depthwise else "tiled_" + call.op

@@ -43,14 +43,22 @@ INLINE int64_t covered(const Conv *c, int64_t *pairs, int64_t y, int64_t x) {
 enum { PIXELS = 8 };
 INLINE int64_t run_reach(int64_t taps, int64_t stride) { return taps == 1 ? PIXELS : (PIXELS - 1) * stride + taps; }
 
-// Lists the runs of the outputs from (y, x) on. A pixel beyond the edge is read from offset `zeros`.
-INLINE const int64_t *list_pixels(const Conv *c, int64_t *list, int64_t y, int64_t x, int64_t zeros) {
+// What is read instead of the input, as offsets. With fewer channels than lanes, a vector reaches into the
+// next pixels, so those from `last` on come from a padded copy.
+typedef struct {
+  int64_t zeros, last, copy_of_last;
+} Detours;
+
+// Lists the runs of the outputs from (y, x) on.
+INLINE const int64_t *list_pixels(const Conv *c, int64_t *list, int64_t y, int64_t x, Detours to) {
   const int64_t reach = run_reach(c->run, c->stride_x), step = c->run == 1 ? c->stride_x : 1;
   for (int64_t r = 0, row = y * c->stride_y - c->pad_top; r < c->filter_height; r++, row += c->dilation_y)
     for (int64_t s = 0; s < c->filter_width && inside(row, c->height); s += c->run) {
       *list++ = (r * c->filter_width + s) * c->channels;
-      for (int64_t i = 0, at = x * c->stride_x - c->pad_left + s * c->dilation_x; i < reach; i++, at += step)
-        *list++ = inside(at, c->width) ? (row * c->width + at) * c->channels : zeros;
+      for (int64_t i = 0, at = x * c->stride_x - c->pad_left + s * c->dilation_x; i < reach; i++, at += step) {
+        const int64_t offset = (row * c->width + at) * c->channels;
+        *list++ = !inside(at, c->width) ? to.zeros : offset < to.last ? offset : offset - to.last + to.copy_of_last;
+      }
     }
   return list;
 }
@@ -64,7 +72,7 @@ INLINE void slide(const int taps, const int stride, real *out, const real *x, co
                   const int64_t *end, int64_t channels) {
   const int reach = run_reach(taps, stride);
   for (int64_t channel = 0; channel < channels; channel += LANES) {
-    const int64_t at = MIN(channel, channels - LANES);  // the last vector may overlap the one before
+    const int64_t at = MAX(0, MIN(channel, channels - LANES));  // the last vector may overlap the one before
     EACH_PIXEL(START_PIXEL)
     for (const int64_t *run = list; run < end; run += 1 + reach) {
       vector weights[7];
@@ -84,35 +92,46 @@ static void weighted_sums(const Conv *c, real *out, const real *x, const real *w
 #define SLIDE(taps, stride) \
   if (c->run == taps && c->stride_x == stride) return slide(taps, stride, out, x, w, list, end, c->channels);
   SLIDE(3, 1) SLIDE(3, 2) SLIDE(5, 1) SLIDE(5, 2) SLIDE(7, 1)
-  if (c->channels >= LANES) return slide(1, 1, out, x, w, list, end, c->channels);
-  for (int64_t channel = 0; channel < c->channels; channel++) {
-    real sums[PIXELS] = {0};
-    for (const int64_t *run = list; run < end; run += 1 + PIXELS)
-#pragma GCC unroll 8
-      for (int i = 0; i < PIXELS; i++) sums[i] += x[run[1 + i] + channel] * w[run[0] + channel];
-    for (int i = 0; i < PIXELS; i++) out[i * c->channels + channel] = sums[i];
-  }
+  slide(1, 1, out, x, w, list, end, c->channels);
+}
+
+// Copies `count` cells, and a vector of zeros after them. Returns the end.
+INLINE real *padded_copy(real *to, const real *from, int64_t count) {
+  copy(to, from, count);
+  clear(to + count, LANES);
+  return to + count + LANES;
+}
+
+INLINE int64_t cells_between(const real *from, const real *to) {
+  return ((intptr_t)to - (intptr_t)from) / (intptr_t)sizeof(real);
 }
 
 // buffers: x, w, y. A task is one line of the result, delivered about `row_block` pixels at a time.
 void depthwise(const Job *job, int64_t begin, int64_t end, void *scratch) {
   const Conv geometry = *(const Conv *)job->sizes, *c = &geometry;
   const int64_t channels = c->channels, span = (c->filter_width - 1) * c->dilation_x + (PIXELS - 1) * c->stride_x;
-  real *block = scratch, *zeros = block + odd_pitch((c->row_block + PIXELS) * channels);
-  int64_t *list = (int64_t *)(zeros + odd_pitch(channels));
+  const int64_t taps = c->filter_height * c->filter_width, image_cells = c->height * c->width * channels;
+  const int64_t copied = channels < LANES ? MIN(LANES, c->images * image_cells) : 0;
+  const real *input = job->buffers[0], *last = input + c->images * image_cells - copied, *w = job->buffers[1];
+  real *block = scratch, *zeros = block + odd_pitch((c->row_block + PIXELS) * channels + LANES);
+  int64_t *list = (int64_t *)(zeros + odd_pitch(channels + LANES));
   const int64_t *list_end = list;
-  clear(zeros, channels);
+  real *copy_of_last = (real *)(list + taps * (1 + PIXELS)), *copy_of_w = padded_copy(copy_of_last, last, copied);
+  if (copied) padded_copy(copy_of_w, w, taps * channels), w = copy_of_w;
+  clear(zeros, channels + LANES);
+
   for (int64_t line = begin; line < end; line++) {
-    const real *x = (const real *)job->buffers[0] + line / c->out_height * c->height * c->width * channels;
-    const int64_t y = line % c->out_height, to_zeros = ((intptr_t)zeros - (intptr_t)x) / (intptr_t)sizeof(real);
+    const real *x = input + line / c->out_height * image_cells;
+    const Detours to = {cells_between(x, zeros), cells_between(x, last), cells_between(x, copy_of_last)};
+    const int64_t y = line % c->out_height;
+    const int64_t lowest = MIN(c->height - 1, y * c->stride_y - c->pad_top + (c->filter_height - 1) * c->dilation_y);
     bool was_interior = false;  // between the edges, one list serves all pixels
     for (int64_t at = 0, first = 0, listed_at = 0; at < c->out_width;) {
-      const int64_t left = at * c->stride_x - c->pad_left;
-      const bool interior = left >= 0 && left + span < c->width;
-      if (!interior || !was_interior) list_end = list_pixels(c, list, y, listed_at = at, to_zeros);
+      const int64_t left = at * c->stride_x - c->pad_left, right = left + span;
+      const bool interior = left >= 0 && right < c->width && (lowest * c->width + right) * channels < to.last;
+      if (!interior || !was_interior) list_end = list_pixels(c, list, y, listed_at = at, to);
       was_interior = interior;
-      weighted_sums(c, block + (at - first) * channels, x + (at - listed_at) * c->stride_x * channels, job->buffers[1],
-                    list, list_end);
+      weighted_sums(c, block + (at - first) * channels, x + (at - listed_at) * c->stride_x * channels, w, list, list_end);
       at = MIN(at + PIXELS, c->out_width);
       if (at - first < c->row_block && at < c->out_width) continue;
       deliver(job, job->buffers[2], channels, block, channels, line * c->out_width + first, at - first, 0, channels);

@@ -28,9 +28,10 @@ typedef real eight __attribute__((vector_size(8 * sizeof(real)), aligned(sizeof(
 #define HALVES(a, b, i)                                             \
   *(eight *)(to[i] + column) = SHUFFLE(a, b, 0, 1, 2, 3, 8, 9, 10, 11); \
   *(eight *)(to[i + 4] + column) = SHUFFLE(a, b, 4, 5, 6, 7, 12, 13, 14, 15);
-#define LINE(i) (*(const eight *)(from + i * step))
+#define LINE(i) (*(const eight *)(from + MIN(i, lines - 1) * step))
 
-INLINE void transpose_eight(real *const *to, int64_t column, const real *from, int64_t step) {
+// With fewer than eight `lines`, the last one also fills the panel's unused columns.
+INLINE void transpose_eight(real *const *to, int64_t column, const real *from, int64_t step, int64_t lines) {
   PAIRS(LINE(0), LINE(1), p0, p1) PAIRS(LINE(2), LINE(3), p2, p3)
   PAIRS(LINE(4), LINE(5), p4, p5) PAIRS(LINE(6), LINE(7), p6, p7)
   QUADS(p0, p2, q0, q1) QUADS(p1, p3, q2, q3) QUADS(p4, p6, q4, q5) QUADS(p5, p7, q6, q7)
@@ -42,9 +43,12 @@ static void pack_panel(const Packing *p, real *target, const real *source, int64
   const Matrices *m = &p->b;
   const int64_t columns = MIN(p->width, m->columns - first);
   if (p->row_taps * p->column_taps == 1 && m->column_step == 1) {
+    const int64_t whole = blocks_in(columns, LANES) * LANES;
     for (int64_t row = top; row < bottom; row++) {
-      if (columns < p->width) clear(target + row * p->width, p->width);
-      copy(target + row * p->width, source + row * m->row_step + first, columns);
+      // Unused columns may hold whatever follows, as long as that is part of the matrix.
+      const bool has_more = whole - columns <= (m->rows - 1 - row) * m->row_step && m->row_step == m->columns;
+      if (columns < whole && !has_more) clear(target + row * p->width, whole);
+      copy(target + row * p->width, source + row * m->row_step + first, has_more ? whole : columns);
     }
     return;
   }
@@ -64,11 +68,14 @@ static void pack_panel(const Packing *p, real *target, const real *source, int64
       for (int i = 0; i < count; i++) {
         to[i] = target + (tap * row_channels + channel) * p->width;
         if (++tap == p->row_taps) tap = 0, channel++;
-        if (left == 0 && columns < p->width) clear(to[i], p->width);
+        if (left == 0 && columns % LANES) AT(to[i] + columns / LANES * LANES) = (vector){0};
       }
       int64_t done = left;
-      if (p->column_taps == 1 && m->row_step == 1 && count == 8)
-        for (; done + 8 <= right; done += 8) transpose_eight(to, done, from + offsets[done], m->column_step);
+      if (p->column_taps == 1 && m->row_step == 1 && count == 8) {
+        for (; done + 8 <= right; done += 8) transpose_eight(to, done, from + offsets[done], m->column_step, 8);
+        for (; done < right && done + 8 <= p->width; done += 8)
+          transpose_eight(to, done, from + offsets[done], m->column_step, right - done);
+      }
       for (int i = 0; i < count; i++)
         for (int64_t j = done; j < right; j++) to[i][j] = from[i * m->row_step + offsets[j]];
     }

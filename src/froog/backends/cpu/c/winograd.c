@@ -32,7 +32,7 @@ void winograd_filters(const Job *job, int64_t begin, int64_t end, void *scratch)
     clear(taps[0], sizeof taps / sizeof(real));
     for (int64_t row = top; row < MIN(top + FILTER_ROWS, f->depth); row++) {
       const real *from = (const real *)job->buffers[0] + row * f->depth_step + panel * f->width * f->column_step;
-      for (int64_t j = 0; j + 8 <= columns; j += 8) transpose_eight(to, j, from + j * f->column_step, f->column_step);
+      for (int64_t j = 0; j + 8 <= columns; j += 8) transpose_eight(to, j, from + j * f->column_step, f->column_step, 8);
       for (int64_t j = 0; j < columns; j++) {
         __builtin_prefetch(from + j * f->column_step + 4 * f->depth_step);
         for (int tap = j < (columns & -8) ? 8 : 0; tap < 9; tap++) to[tap][j] = from[j * f->column_step + tap];

@@ -45,7 +45,7 @@ static bool write_gradient(const Conv *c, real *dw, const real *sums, int64_t pl
       }
       real *to[LANES];
       for (int lane = 0; lane < LANES; lane++) to[lane] = dw + ((j + lane) * c->channels + channel) * 9;
-      for (int lane = 0; lane + 8 <= LANES; lane += 8) transpose_eight(to + lane, 0, (const real *)taps + lane, LANES);
+      for (int lane = 0; lane + 8 <= LANES; lane += 8) transpose_eight(to + lane, 0, (const real *)taps + lane, LANES, 8);
       for (int lane = 0; lane < LANES; lane++)
         for (int tap = LANES < 8 ? 0 : 8; tap < 9; tap++) to[lane][tap] = taps[tap][lane];
     }
