@@ -24,7 +24,7 @@ from PIL import Image, ImageOps
 from support import need
 
 import froog
-from froog import cli, models
+from froog import cli, formats, models
 from froog.cli import training
 
 FILES = Path(__file__).parent / "files"
@@ -163,13 +163,36 @@ def test_resuming_repeats_augmentation_and_dropout(run, tmp_path, monkeypatch):
     assert_same_weights("whole.safetensors", "froog-model.safetensors")
 
 
-def test_forgetting_resume_keeps_the_unfinished_run(run, tmp_path, monkeypatch):
-    with monkeypatch.context() as patch:
-        interrupt_at(1, patch)
-        run("train", "--model", "mlp", "--epochs", 1, status=130)
-    before = (tmp_path / "froog-model.checkpoint.safetensors").read_bytes()
-    run("train", "--model", "mlp", "--epochs", 1)
-    assert (tmp_path / "froog-model.checkpoint.safetensors.old").read_bytes() == before
+def test_forgetting_resume_keeps_each_unfinished_or_unreadable_run(run, tmp_path, monkeypatch):
+    checkpoint, before = tmp_path / "froog-model.checkpoint.safetensors", []
+    froog.save({"version": 2, "settings": {}}, checkpoint)
+    for step in 1, 2:
+        before.append(checkpoint.read_bytes())
+        with monkeypatch.context() as patch:
+            interrupt_at(step, patch)
+            run("train", "--model", "mlp", "--epochs", 1, status=130)
+    assert [Path(f"{checkpoint}{end}").read_bytes() for end in (".old", ".old2")] == before
+
+
+@pytest.mark.parametrize(
+    "key, damage, message",
+    [
+        (
+            "random",
+            lambda old: [*old[:2], 2**31 - 1, *old[3:]],
+            "'position' should be a number from 0 to 624",
+        ),
+        ("losses", lambda old: old[1:], "disagree on how far"),
+        ("predictions", lambda old: np.full((2, 8), 2), "not among the model's classes"),
+        ("settings", lambda old: old | {"lr": -1.0}, "'lr' should be a number"),
+    ],
+)
+def test_a_checkpoint_that_would_mislead_is_refused(run, tmp_path, key, damage, message):
+    state = froog.load(source := FILES / "checkpoint-v1.safetensors")
+    damaged = state | {key: damage(state[key])}
+    froog.save(damaged, "froog-model.checkpoint.safetensors", formats._metadata(source))
+    _, err = run("train", "--resume", "--data", write_idx_squares(tmp_path / "set"), status=1)
+    assert "cannot resume from froog-model.checkpoint.safetensors" in err and message in err
 
 
 def test_files_of_version_1_still_work(run, tmp_path):

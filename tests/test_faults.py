@@ -186,6 +186,15 @@ def test_damaged_files_load_or_are_refused():
     assert done.returncode == 0 and "refused" in done.stdout, done.stdout + done.stderr
 
 
+def test_damaged_states_load_or_are_refused_with_nothing_changed():
+    line = [sys.executable, "-m", "fuzzing.states", str(520 * SOAK)]
+    env = os.environ | {"FROOG_THREADS": "1"}
+    done = subprocess.run(line, cwd=Path(__file__).parent, env=env, capture_output=True, text=True)
+    assert done.returncode == 0 and "refused" in done.stdout and "loaded" in done.stdout, (
+        done.stdout + done.stderr
+    )
+
+
 # No file may grow beyond 4 KB, as on a full disk. Without the handler, the system kills the writer.
 FULL_DISK = "import resource, signal; resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096))\n"
 KILLED_WHEN_FULL = FULL_DISK + "signal.signal(signal.SIGXFSZ, signal.SIG_DFL)\n"

@@ -273,6 +273,39 @@ def test_a_misfit_state_changes_nothing():
     assert opt.lr == 0.001
 
 
+@pytest.mark.parametrize(
+    "twin, message",
+    [
+        (lambda p: torch.optim.Adam(p, maximize=True), "maximize"),
+        (torch.optim.AdamW, "load it into an AdamW"),
+    ],
+)
+def test_a_pytorch_state_of_another_rule_is_refused(twin, message):
+    ours, theirs = both()
+    with pytest.raises(ValueError, match=message):
+        optim.Adam(ours).load_state_dict(twin(theirs).state_dict())
+
+
+@pytest.mark.parametrize("before, after", [(0.9, 0), (0, 0.9)])
+def test_a_state_saved_after_a_change_of_settings_loads(before, after):
+    w = froog.Tensor([1.0])
+    opt, again = optim.SGD([w], momentum=before), optim.SGD([w])
+    w.sum().backward()
+    opt.step()
+    opt.momentum = after
+    again.load_state_dict(opt.state_dict())
+    assert again.momentum == after and again.state_dict()["state"]["0"]["step"] == 1
+
+
+@pytest.mark.parametrize("count", [0.5, 10**6])
+def test_muon_refuses_an_unusable_count_of_iterations(count):
+    opt = optim.Muon([froog.ones((2, 2))])
+    state = opt.state_dict()
+    state["param_groups"][0]["ns_steps"] = count
+    with pytest.raises(ValueError, match="ns_steps"):
+        opt.load_state_dict(state)
+
+
 def test_state_follows_the_model(device, mode):
     model = nn.Linear(2, 1)
     opt = optim.Adam(model.parameters(), lr=0.125)

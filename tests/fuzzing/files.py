@@ -3,30 +3,25 @@
 From tests/: `python -m fuzzing.files COUNT [SEED...]` tries COUNT seeds from 0, or from each one given.
 """
 
+import functools
 import gzip
 import io
 import json
-import random
-import resource
-import signal
 import struct
 import sys
 import tempfile
-import traceback
-import warnings
 import zipfile
-from collections import Counter
 from pathlib import Path
 
 import numpy as np
 
 import froog
 from froog import data, models, trees
+from fuzzing import campaign
 
 _KEPT = Path(__file__).parent.parent / "files"
-_MOST_BYTES, _MOST_SECONDS = 1 << 30, 3
 _NUMBERS = [0, 1, -1, 2, 255, 65536, 10**6, 2**31 - 1, 2**32 - 1, 2**62, 2**64 - 1]
-_ODD_VALUES = [
+ODD_VALUES = [
     *_NUMBERS,
     0.5,
     1e308,
@@ -70,7 +65,7 @@ def damaged_value(value, rng):
     if isinstance(value, str) and value.startswith("{"):
         return json.dumps(damaged_value(json.loads(value), rng))
     if not (isinstance(value, (dict, list)) and value) or rng.random() < 0.04:
-        return rng.choice(_ODD_VALUES)
+        return rng.choice(ODD_VALUES)
     key = rng.choice(list(value) if isinstance(value, dict) else range(len(value)))
     if isinstance(value, dict) and "__metadata__" in value and rng.random() < 0.85:
         key = "__metadata__"
@@ -149,48 +144,26 @@ def _targets(path):
     }
 
 
-class _TooSlow(BaseException):
-    pass
-
-
-def _too_slow(*_):
-    raise _TooSlow
-
-
-def _outcome(read, path):
-    signal.setitimer(signal.ITIMER_PROF, _MOST_SECONDS)
+def _attempt(path, content, damage, read, rng):
+    path.write_bytes(damage(content, rng))
     try:
         read(path)
-    except (Exception, _TooSlow) as error:
-        if isinstance(error, ValueError) and path.name in str(error):
-            return "refused"
-        return "".join(traceback.format_exception(error, limit=-2, chain=False))
-    finally:
-        signal.setitimer(signal.ITIMER_PROF, 0)
+    except ValueError as error:
+        if path.name not in str(error):
+            raise
+        return "refused"
     return "loaded"
 
 
 def main(count, *firsts):
-    warnings.simplefilter("ignore")
-    signal.signal(signal.SIGPROF, _too_slow)
-    tally = Counter()
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "damaged.bin")
         targets = _targets(path)
         for content, _, read in targets.values():
             path.write_bytes(content)
             read(path)
-        in_use = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
-        resource.setrlimit(resource.RLIMIT_AS, (in_use + _MOST_BYTES, resource.RLIM_INFINITY))
-        for seed in (first + number for first in firsts or [0] for number in range(count)):
-            name, (content, damage, read) = list(targets.items())[seed % len(targets)]
-            path.write_bytes(damage(content, random.Random(seed)))
-            if (outcome := _outcome(read, path)) not in ("loaded", "refused"):
-                print(f"seed {seed}, {name}: {outcome}", flush=True)
-                outcome = "failed"
-            tally[outcome] += 1
-    print(dict(tally))
-    return int(tally["failed"] > 0)
+        attempts = {name: functools.partial(_attempt, path, *target) for name, target in targets.items()}
+        return campaign.run(attempts, count, *firsts)
 
 
 if __name__ == "__main__":

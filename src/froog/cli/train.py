@@ -9,15 +9,15 @@ import os
 import time
 from dataclasses import fields, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 import froog
 from froog import data, distributed, models
-from froog.cli import common, plots
+from froog.cli import checkpoints, common, plots
+from froog.cli.checkpoints import Checkpoint, Settings
 from froog.cli.common import notice, number, printable, whole_number
-from froog.cli.training import Examples, Run, Settings, read_checkpoint
+from froog.cli.training import Examples, Run
 from froog.data.datasets import FASHION_CLASSES, idx_files
 from froog.data.preprocessing import preprocessing_like
 from froog.distributed import job
@@ -57,7 +57,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=number("above 0", lambda value: value > 0),
         help="the highest learning rate (default: 0.005; for pictures 0.001)",
     )
-    add("--size", type=whole_number(10, 4096), help="the side to resize pictures to (default: the model's)")
+    add(
+        "--size",
+        type=whole_number(*checkpoints.SIDES),
+        help="the side to resize pictures to (default: the model's)",
+    )
     add(
         "--validation",
         type=number("between 0 and 1", lambda value: 0 < value < 1),
@@ -91,8 +95,8 @@ def run(args: argparse.Namespace) -> int:
     if saved:
         training.restore(saved)
     training.check_ranks_agree()
-    if is_first and not saved:
-        _keep_unfinished(checkpoint)
+    if is_first and not saved and (kept := checkpoints.set_aside(checkpoint)):
+        notice(f"starting again, since --resume was not given; the earlier run is kept as {kept}")
     counts = f"{len(examples.train[0]):,} images of {len(model.classes)} classes"
     going_on = f", from step {len(training.losses)}" if saved else ""
     place = f"{device.partition(':')[0]} with {ranks} ranks" if ranks > 1 else device
@@ -117,18 +121,18 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _saved_run(args: argparse.Namespace, checkpoint: Path) -> dict[str, Any] | None:
+def _saved_run(args: argparse.Namespace, checkpoint: Path) -> Checkpoint | None:
     """The checkpoint to resume from, if any. Its settings fill in the options that were not given."""
     if not args.resume:
         return None
     if not checkpoint.exists():
         notice(f"there is no {checkpoint} to resume from, so this run starts at the beginning")
         return None
-    saved = read_checkpoint(checkpoint)
+    saved = checkpoints.read(checkpoint)
     if args.model is not None and "/" not in args.model:
         args.model = usual_name(args.model)
     for name in (field.name for field in fields(Settings)):
-        given, before = getattr(args, name), saved["settings"][name]
+        given, before = getattr(args, name), getattr(saved.settings, name)
         # The data may have moved, since its content is checked, and a run may be made longer.
         may_change = name in ("data", "epochs", "weights") or "/" in str(given)
         if given is None:
@@ -139,21 +143,10 @@ def _saved_run(args: argparse.Namespace, checkpoint: Path) -> dict[str, Any] | N
                 f"cannot resume with {option} {given}: the run in {checkpoint} has {before}. Leave out "
                 f"{option}, or leave out --resume to start again"
             )
-    begun = len(saved["history"]) + (saved["loader"]["position"] > 0)
+    begun = len(saved.history) + (saved.position > 0)
     if args.epochs < begun:
-        raise ValueError(f"cannot resume with --epochs {args.epochs}: the run has reached epoch {begun}")
+        raise ValueError(f"cannot resume with --epochs {args.epochs}: {checkpoint} has reached epoch {begun}")
     return saved
-
-
-def _keep_unfinished(checkpoint: Path) -> None:
-    """Forgetting --resume must not cost the hours that a checkpoint holds."""
-    try:
-        saved = read_checkpoint(checkpoint)
-    except (OSError, ValueError):
-        return
-    if len(saved["history"]) < saved["settings"]["epochs"]:
-        kept = checkpoint.replace(checkpoint.with_name(f"{checkpoint.name}.old"))
-        notice(f"starting again, since --resume was not given; the unfinished run is kept as {kept}")
 
 
 def _read_data(name: str) -> Source:

@@ -1,4 +1,4 @@
-"""The training loop of `froog train`, and its checkpoints."""
+"""The training loop of `froog train`, which can be saved after any step."""
 
 from __future__ import annotations
 
@@ -17,33 +17,18 @@ import numpy as np
 
 import froog
 from froog import distributed, optim
+from froog.cli import checkpoints
+from froog.cli.checkpoints import Checkpoint, Settings
 from froog.distributed import batches, job
 from froog.models import Classifier
 from froog.models.loading import description_of
 from froog.nn import functional as F
 from froog.tensor import Tensor
 
-_CHECKPOINT_VERSION = 1
 _SECONDS_BETWEEN_CHECKPOINTS = 60
 _WARM_UP = 0.05  # of all steps
 _HEAD_RATE = 10  # times --lr
 _TEST_PIXELS = 250 * 28 * 28  # in a batch, unless training takes more
-
-
-@dataclass(frozen=True)
-class Settings:
-    """All that decides the result of a run. Each is an option of the command."""
-
-    data: str
-    model: str
-    pretrained: bool
-    weights: str | None
-    size: int | None
-    validation: float
-    epochs: int
-    batch_size: int
-    lr: float
-    seed: int
 
 
 @dataclass(frozen=True)
@@ -168,7 +153,7 @@ class Run:
         if self.job.rank > 0:
             return time.monotonic()
         state = {
-            "version": _CHECKPOINT_VERSION,
+            "version": checkpoints.VERSION,
             "settings": asdict(self.settings),
             "fingerprint": self.examples.fingerprint,
             "model": self.model.state_dict(),
@@ -182,27 +167,23 @@ class Run:
         froog.save(state, path, description_of(self.model))
         return time.monotonic()
 
-    def restore(self, state: dict[str, Any]) -> None:
-        if state["fingerprint"] != self.examples.fingerprint:
+    def restore(self, saved: Checkpoint) -> None:
+        if saved.fingerprint != self.examples.fingerprint:
             raise ValueError(
                 f"cannot resume: the data in {self.settings.data} is not what the run began with; "
                 f"put it back, or leave out --resume to start again"
             )
-        self.optimizer.load_state_dict(state["optimizer"])
-        self.loader.load_state_dict(state["loader"])
-        kind, keys, position, has_gauss, gauss = state["random"]
-        np.random.set_state((kind, np.asarray(keys), position, has_gauss, gauss))
-        self.losses, self.history = state["losses"].tolist(), list(state["history"])
-        self.predictions = np.asarray(state["predictions"])
-
-
-def read_checkpoint(path: Path) -> dict[str, Any]:
-    state = froog.load(path)
-    if not isinstance(state, dict) or not {"version", "settings"} <= state.keys():
-        raise ValueError(f"{path} is not a checkpoint of `froog train`")
-    if state["version"] != _CHECKPOINT_VERSION:
-        raise ValueError(f"{path} has format version {state['version']}; upgrade froog to read it")
-    return state
+        with checkpoints.resuming_from(saved.path):
+            self.optimizer.load_state_dict(saved.optimizer)
+            self.loader.load_state_dict(saved.loader)
+            epochs, classes = len(saved.history), range(len(self.model.classes))
+            steps = epochs * len(self.loader) + saved.position
+            if self.loader.state_dict()["epoch"] != epochs or len(saved.losses) != steps:
+                raise ValueError("its parts disagree on how far the run has come")
+            if len(saved.predictions) != 2 or not np.isin(saved.predictions, classes).all():
+                raise ValueError("its predictions are not among the model's classes")
+        np.random.set_state(saved.random)
+        self.losses, self.history, self.predictions = saved.losses, saved.history, saved.predictions
 
 
 def _parameter_groups(model: Classifier, settings: Settings) -> list[dict[str, Any]]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator, Mapping
@@ -10,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from froog import saved
 from froog.data.folders import ImageFolder, decoding_threads
 from froog.tensor import Tensor
 
@@ -103,15 +105,18 @@ class Batches:
         return {"version": 1, "seed": self._seed, **counts}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Make the next loop go on from where `state_dict` was called."""
-        if int(state["version"]) != 1:
-            raise ValueError(f"batches: this state has version {state['version']}; upgrade froog to read it")
-        if (int(state["rows"]), int(state["size"])) != (self._rows, self._size):
-            raise ValueError(
-                f"batches: the state is for {state['rows']} rows in batches of {state['size']}, "
-                f"not {self._rows} in batches of {self._size}"
-            )
-        self._seed, self._epoch, self._position = (int(state[key]) for key in ("seed", "epoch", "position"))
+        """Make the next loop go on from where `state_dict` was called. A failure changes nothing."""
+        with saved.refused_as("batches.load_state_dict"):
+            saved.check_version(state, "version", 1)
+            rows, size = saved.whole(state, "rows"), saved.whole(state, "size", high=math.inf)
+            if (rows, size) != (self._rows, self._size):
+                raise ValueError(
+                    f"the state is for {rows} rows in batches of {size}, "
+                    f"not {self._rows} in batches of {self._size}"
+                )
+            seed, epoch = saved.whole(state, "seed", high=math.inf), saved.whole(state, "epoch")
+            position = saved.whole(state, "position", high=len(self))
+        self._seed, self._epoch, self._position = seed, epoch, position
         self._is_resuming = True
 
 

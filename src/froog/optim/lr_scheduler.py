@@ -7,6 +7,7 @@ import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
+from froog import saved
 from froog.optim.optimizer import Optimizer, at_run_time
 
 __all__ = [
@@ -61,15 +62,23 @@ class LRScheduler:
         return {"format": _FORMAT, "last_epoch": self.last_epoch, "base_lrs": initial}
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """Continue from `state_dict()`."""
+        """Continue from `state_dict()`. A failure changes nothing."""
         groups = self.optimizer.param_groups
-        if state_dict.get("format", _FORMAT) != _FORMAT:
-            raise ValueError(f"load_state_dict: format {state_dict['format']} is unknown; upgrade froog")
-        if "last_epoch" not in state_dict or len(state_dict.get("base_lrs", ())) != len(groups):
-            raise ValueError(f"load_state_dict: expected the state of a schedule for {len(groups)} groups")
-        for group, initial in zip(groups, state_dict["base_lrs"]):
-            group["initial_lr"] = float(initial)
-        self._go_to(int(state_dict["last_epoch"]))
+        with saved.refused_as(f"{type(self).__name__}.load_state_dict"):
+            if isinstance(state_dict, Mapping) and "format" in state_dict:
+                saved.check_version(state_dict, "format", _FORMAT)
+            step = saved.whole(state_dict, "last_epoch")
+            given = saved.entry(state_dict, "base_lrs", list, tuple)
+            initial = [saved.as_number("base_lrs", rate) for rate in given]
+            if len(initial) != len(groups):
+                raise ValueError(f"the state is for {len(initial)} groups, but there are {len(groups)}")
+            try:
+                rates = [self.rate(float(start), step) for start in initial]
+            except (ArithmeticError, LookupError) as error:
+                raise ValueError(f"this schedule has no rate for step {step} ({error!r})") from None
+        self.last_epoch = step
+        for group, start, rate in zip(groups, initial, rates):
+            group["initial_lr"], group["lr"] = float(start), rate
 
 
 def _positive(owner: LRScheduler, what: str, steps: int) -> int:

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from froog import dtypes
+from froog import dtypes, saved
 from froog import primitives as P
 from froog.dispatch import Mode, TraceError, Watched, context, using
-from froog.nn._loading import as_tensor
+from froog.optim import _loading
 from froog.tensor import Tensor, constant, produced
 
 _FORMAT = 1
@@ -249,54 +249,38 @@ class Rule(Optimizer):
 
     def state_dict(self) -> dict[str, Any]:
         """The settings, step counts and state as they are now, ready for `froog.save`."""
+        entries = {}
+        for index, group in enumerate(self._groups()):
+            step = int(self._steps[index])
+            # By today's settings, which may want other tensors than those of the last step.
+            tensors = self._state_of(index, group) if step or self._state[index] else []
+            copies = {slot: x.detach() for slot, x in zip(self._slots(group), tensors)}
+            entries[str(index)] = {"step": step, **copies}
         numbers = iter(range(len(self.params)))
-        return {
-            "format": _FORMAT,
-            "state": {
-                str(index): {"step": int(step), **{slot: x.detach() for slot, x in state.items()}}
-                for index, (step, state) in enumerate(zip(self._steps, self._state))
-            },
-            "param_groups": [
-                {**g, "params": [next(numbers) for _ in g["params"]]} for g in self.param_groups
-            ],
-        }
+        groups = [
+            {**group, "params": [next(numbers) for _ in group["params"]]} for group in self.param_groups
+        ]
+        return {"format": _FORMAT, "state": entries, "param_groups": groups}
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Continue from `state_dict()`, or from that of PyTorch's twin. A failure changes nothing."""
-        name = f"{type(self).__name__}.load_state_dict"
-        if not {"state", "param_groups"} <= state_dict.keys():
-            raise ValueError(f"{name}: expected an optimizer's state, with 'state' and 'param_groups'")
-        if state_dict.get("format", _FORMAT) != _FORMAT:
-            raise ValueError(f"{name}: format {state_dict['format']} is unknown; upgrade froog")
-        saved = state_dict["param_groups"]
-        theirs, ours = ([len(group["params"]) for group in groups] for groups in (saved, self.param_groups))
-        if theirs != ours:
-            raise ValueError(f"{name}: the state has groups of {theirs} parameters, but there are {ours}")
-        settings = [{k: _frozen(v) for k, v in group.items() if k != "params"} for group in saved]
-        merged = [Group({**group, **new}) for group, new in zip(self.param_groups, settings)]
-        entries = {str(key): entry for key, entry in state_dict["state"].items()}
-        places = [(str(number), group) for old, group in zip(saved, merged) for number in old["params"]]
-        steps, values, problems = [], [], []
-        for index, (number, group) in enumerate(places):
-            entry, parameter = entries.get(number, {}), self.params[index]
-            found = {slot: as_tensor(x) for slot, x in entry.items() if slot != "step" and x is not None}
-            steps.append(int(entry.get("step", bool(found))))
-            if found.keys() != set(self._slots(group)) and (found or steps[-1]):
-                problems.append(
-                    f"parameter {index} has {sorted(found)}, but needs {sorted(self._slots(group))}"
+        with saved.refused_as(f"{type(self).__name__}.load_state_dict"):
+            if isinstance(state_dict, Mapping) and "format" in state_dict:
+                saved.check_version(state_dict, "format", _FORMAT)
+            entries = _loading.entries_in(state_dict, [len(group["params"]) for group in self.param_groups])
+            decouples = getattr(self, "_decoupled", False)
+            settings = [_loading.settings_in(x, self.defaults, decouples) for x in state_dict["param_groups"]]
+            merged = [Group({**group, **new}) for group, new in zip(self.param_groups, settings)]
+            for group in merged:
+                self._check(group)
+            slots = [self._slots(group) for group in merged for _ in group["params"]]
+            steps, values = [], []
+            for index, parameter in enumerate(self.params):
+                step, found = _loading.step_and_tensors(entries[index], slots[index], index, parameter)
+                steps.append(step)
+                values.append(
+                    {s: x.astype(_wide_type(parameter)).to(parameter.device) for s, x in found.items()}
                 )
-            for slot, value in found.items():
-                if value.shape != parameter.shape:
-                    problems.append(
-                        f"{slot} of parameter {index} has shape {value.shape}, not {parameter.shape}"
-                    )
-            values.append({s: x.astype(_wide_type(parameter)).to(parameter.device) for s, x in found.items()})
-        if problems:
-            raise ValueError(
-                f"{name}: the state does not fit, and nothing has changed:\n  " + "\n  ".join(problems)
-            )
-        for group in merged:
-            self._check(group)
 
         for group, new in zip(self.param_groups, settings):
             group.update(new)
@@ -309,7 +293,3 @@ class Rule(Optimizer):
 
 def _wide_type(parameter: Tensor) -> dtypes.DType:
     return dtypes.float64 if parameter.dtype == dtypes.float64 else dtypes.float32
-
-
-def _frozen(setting: Any) -> Any:
-    return tuple(setting) if isinstance(setting, list) else setting

@@ -338,6 +338,8 @@ class Muon(Rule):
             raise ValueError(
                 f"Muon: adjust_lr_fn is 'original' or 'match_rms_adamw', not {group['adjust_lr_fn']!r}"
             )
+        if not isinstance(group["ns_steps"], (int, np.integer)) or group["ns_steps"] >= 100:
+            raise ValueError(f"Muon: ns_steps must be a whole number below 100, not {group['ns_steps']!r}")
         for parameter in group["params"]:
             if parameter.ndim < 2:
                 raise ValueError(f"Muon: trains matrices, not shape {parameter.shape}; give that to AdamW")

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 import froog
+from froog import saved
 from froog.trees.builder import Trees
 from froog.trees.layout import FORK
 
@@ -56,12 +57,11 @@ def read(path: str | os.PathLike[str], kinds: Mapping[str, Any]) -> Any:
             isinstance(state, dict) and isinstance(state.get("format"), str) and state["format"] == _FORMAT
         ):
             raise ValueError("it holds no tree model; read it with froog.load")
-        if state["version"] != _VERSION:
-            raise ValueError(f"its format has version {state['version']}, not {_VERSION}; upgrade froog")
+        saved.check_version(state, "version", _VERSION)
         return _model(state, kinds[state["model"]])
     except ValueError as error:
         raise ValueError(f"trees.load: cannot read {os.fspath(path)}: {error}") from None
-    except (KeyError, TypeError, AttributeError) as error:
+    except (LookupError, TypeError, AttributeError) as error:
         raise ValueError(f"trees.load: cannot read {os.fspath(path)}: it is damaged ({error!r})") from None
 
 
@@ -71,14 +71,14 @@ def _require(condition: Any, otherwise: str) -> None:
 
 
 def _array(state: dict[str, Any], name: str, dtype: Any, ndim: int = 1) -> np.ndarray:
-    array = state[name]
-    fits = isinstance(array, np.ndarray) and array.dtype == dtype and array.ndim == ndim and array.size
-    _require(fits, f"{name!r} is not a filled array of {np.dtype(dtype)} with {ndim} axes")
+    array = saved.array(state, name, dtype, ndim)
+    _require(array.size, f"{name!r} is empty")
     return np.require(array, dtype, ["C", "A"])
 
 
 def _model(state: dict[str, Any], kind: Any) -> Any:
     model = kind(**state["params"])
+    model._threads()  # the one parameter that predicting uses
     vars(model).update({name: state["records"][name] for name in _RECORDS if name in state["records"]})
     model.feature_importances_ = _array(state, "importances", np.float64)
     model.n_features_in_ = len(model.feature_importances_)
