@@ -122,6 +122,35 @@ def test_a_tensor_that_another_thread_is_tracing_says_so():
     assert w.item() == 2
 
 
+def test_a_compiled_function_waits_for_the_trace_that_has_its_tensor():
+    w, pool, jobs = Tensor([1.0]), ThreadPoolExecutor(1), []
+    predict = froog.jit(lambda: w * 2)
+    predict()
+
+    @froog.jit
+    def step():
+        w.assign(w + 1)
+        jobs.append(pool.submit(predict))
+        time.sleep(0.05)
+
+    with pool:
+        step()
+    assert jobs[0].result().item() in (2, 4) and w.item() == 2
+
+
+def test_a_trace_does_not_undo_what_another_thread_does_to_a_tensor_that_it_reads():
+    w = Tensor([1.0])
+
+    @froog.jit
+    def predict():
+        doubled = w * 2
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(w.assign, [5.0]).result()
+        return doubled
+
+    assert predict().item() == 10 and w.item() == 5
+
+
 # Ctrl-C
 
 

@@ -1,6 +1,7 @@
 """Python state around a jitted function: each scenario must give the same numbers with and without jit."""
 
 import collections
+import copy
 import random
 import types
 
@@ -228,6 +229,59 @@ def a_float_argument_is_kept(jit):
     return [x for rate in (2.0, 3.0, 4.0) for x in (step(pair(1), rate), pair(box.rate))]
 
 
+def float_arguments_are_averaged(jit):
+    meter = nn.Identity()
+    meter.mean = 0
+
+    @jit
+    def step(x, value):
+        meter.mean = 0.5 * meter.mean + value
+        return x * meter.mean
+
+    found = [step(pair(1)[: 1 + call % 2], float(call)) for call in range(14)]
+    meter.mean = -3.0
+    return [*found, step(pair(1), 1.0), pair(meter.mean), pair(type(meter.mean) is float)]
+
+
+def float_arguments_are_passed_down_a_line(jit):
+    box = types.SimpleNamespace(last=1.0, older=0.0)
+
+    @jit
+    def step(x, value):
+        gone = box.older
+        box.older, box.last = box.last, value
+        return x * gone if gone > 4 else x, gone
+
+    results = [step(pair(1), float(call)) for call in range(14)]
+    return [x for tensor, gone in results for x in (tensor, pair(gone))]
+
+
+def a_kept_float_is_sometimes_reset(jit):
+    total = 0.0
+
+    @jit
+    def step(x, value, reset):
+        nonlocal total
+        total = 0.0 if reset else total + value
+        return x * total
+
+    return [step(pair(1), 2.0, reset) for reset in (False, False, True, True, False, True, False)]
+
+
+def two_functions_keep_floats_in_one_place(jit):
+    box = types.SimpleNamespace()
+
+    def keep(x, rate):
+        box.rate = rate
+        return x
+
+    first, second, found = jit(keep), jit(keep), []
+    for rate, step in enumerate([first, second, first, first, second, first]):
+        step(pair(1), float(rate))
+        found.append(pair(box.rate))
+    return found
+
+
 def state_is_an_item(jit):
     cache = [pair(0)]
 
@@ -315,6 +369,15 @@ def test_a_list_that_grows_by_tensors_is_not_replayed_stale():
     step(pair(1))
     with pytest.raises(froog.TraceError, match="kept from the tracing"):
         step(pair(1))
+
+
+def test_a_float_that_a_trace_recorded_keeps_its_value():
+    records = []
+    step = froog.jit(lambda x, rate: records.append(rate * 2) or x * rate)
+    for rate in 1.0, 5.0:
+        step(pair(1), rate)
+    assert records == [2.0] and (pair(1) * records[0]).tolist() == [2, 2]
+    assert type(records[0] + 1) is type(copy.deepcopy(records[0])) is float
 
 
 def test_a_tensor_put_into_an_argument_is_not_lost_in_silence():

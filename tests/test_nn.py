@@ -48,6 +48,17 @@ def test_labels_out_of_range_are_named(label, device, mode):
             mode(function)(table, labels).numpy()
 
 
+def test_a_bad_label_on_the_cpu_names_its_operation(mode):
+    @mode
+    def loss(tokens, labels):
+        return F.cross_entropy(F.embedding(tokens, froog.ones((30, 3))), labels)
+
+    line = r" at .*test_nn.py:\d+" if mode is froog.jit else ""
+    for token, label, operation in (30, 0, "embedding"), (0, 3, "cross_entropy"):
+        with pytest.raises(IndexError, match=f"^{operation}{line}: index or label"):
+            loss(np.array([token]), np.array([label]))
+
+
 def test_running_statistics_then_eval_then_loading(device, mode):
     layer = nn.BatchNorm1d(1, eps=0).to(device)
     run, x = mode(lambda x: layer(x)), froog.Tensor([[2], [6]], device=device)

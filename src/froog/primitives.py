@@ -42,7 +42,7 @@ left_shift = Primitive("left_shift", np.left_shift, shapes.elementwise)
 right_shift = Primitive("right_shift", np.right_shift, shapes.elementwise)
 bitcast = Primitive("bitcast", lambda x, dtype: x.view(dtype), shapes.elementwise)  # types of one size
 random_bits = Primitive("random_bits", reference.random_bits, shapes.elementwise)  # all uint32
-# Takes int64. With what="index" negative values count from the end; a "label" cannot be negative.
+# Takes int64. With what="index" negatives count from the end; any other names an operation that has none.
 check_index = Primitive("check_index", reference.check_index, shapes.elementwise)
 stop_gradient = Primitive("stop_gradient", lambda x: x, shapes.elementwise)
 

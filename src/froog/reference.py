@@ -36,10 +36,14 @@ def power(base: Array, exponent: Array) -> Array:
     return np.where((exponent < 0) & (np.abs(base) != 1), 0, whole)
 
 
+def index_range(size: int, what: str) -> str:
+    return f"at least {-size if what == 'index' else 0} and below {size}"
+
+
 def index_error(value: int, size: int, what: str) -> IndexError:
-    # A kernel reports only whether negative values were allowed, so it cannot tell the last two apart.
-    kind, lowest = ("index", -size) if what == "index" else ("embedding index or label", 0)
-    return IndexError(f"{kind} {value} is out of range: it must be at least {lowest} and below {size}")
+    # A kernel says "label" for any operation: it reports only that negative values were not allowed.
+    kind = {"index": "index", "label": "index or label"}.get(what, f"{what}: index or label")
+    return IndexError(f"{kind} {value} is out of range: it must be {index_range(size, what)}")
 
 
 def check_index(index: Array, size: int, what: str) -> Array:

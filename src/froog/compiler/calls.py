@@ -13,7 +13,7 @@ import numpy as np
 
 from froog import backends, dtypes, nesting
 from froog.compiler import interrupts
-from froog.compiler.capture import Capture, Trace
+from froog.compiler.capture import Capture, Trace, tracing
 from froog.compiler.floats import LateFloat
 from froog.compiler.guards import Survey
 from froog.compiler.mistakes import checked_call
@@ -26,8 +26,6 @@ _MOST_PROGRAMS = 64  # for each function; the one used longest ago goes first
 _TRACES_BEFORE_WARNING = 10
 _ARRAYS = {Tensor, np.ndarray}
 _FORM = attrgetter("_buffer.shape", "_buffer.dtype", "_buffer.device", "_asked_for_grad", "_is_parameter")
-# Tracing borrows the tensors that it reaches, so only one thread does it at a time.
-_tracing = threading.RLock()
 
 
 class Programs:
@@ -35,6 +33,7 @@ class Programs:
         self.function, self.frozen = function, frozen
         self.by_key: dict[Any, list[Replay]] = {}
         self.floats: dict[int, float] = {}  # this call's float arguments
+        self.float_variables: set[str] = set()  # the names of those that a trace has left such floats in
         self.array_type: dtypes.DType | None = None  # that NumPy's floats take, as they do in any operation
         self.traces = 0
         self.last: Replay | None = None
@@ -130,7 +129,7 @@ class Programs:
                 stacklevel=5,
             )
         pinned: dict[int, Tensor] = {}
-        with _tracing:
+        with tracing:
             try:
                 trace = self.trace(leaves, structure, pinned, device := None)
             except DeviceMismatch as mismatch:  # parameters that the survey could not see
@@ -148,7 +147,7 @@ class Programs:
         self, leaves: list[Any], structure: Any, pinned: dict[int, Tensor], device: str | None
     ) -> Trace:
         survey = self.survey(leaves)
-        capture, device = Capture(survey), device or _device(survey)
+        capture, device = Capture(survey, self.float_variables), device or _device(survey)
         stand_ins: dict[int, Tensor] = {}
         arguments = list(leaves)
         for number, leaf in enumerate(leaves):
@@ -158,7 +157,8 @@ class Programs:
                     stand_ins[id(leaf)] = capture.argument(number, leaf, place, _wants_gradient(leaf))
                 arguments[number] = stand_ins[id(leaf)]
             elif isinstance(leaf, (float, np.floating)):
-                arguments[number] = LateFloat(functools.partial(self.floats.__getitem__, number), capture.pin)
+                current = functools.partial(self.floats.__getitem__, number)
+                arguments[number] = LateFloat(current(), current, capture)
         args, kwargs = nesting.unflatten(structure, arguments)
         return capture.call(lambda: checked_call(self.function, args, kwargs, survey), self.frozen)
 

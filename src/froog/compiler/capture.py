@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -12,13 +13,16 @@ import numpy as np
 from froog import autograd, nesting
 from froog.backends.base import DeviceBuffer
 from froog.compiler import strides as S
-from froog.compiler.floats import LateFloat
+from froog.compiler.floats import Computed, LateFloat
 from froog.compiler.graph import Graph, Node
 from froog.compiler.guards import MISSING, Slot, Survey, memory_of, same
 from froog.compiler.trace import Placeholder, Tracer
 from froog.dispatch import Buffer, Shape, TraceError, using
 from froog.dtypes import DType
 from froog.tensor import Tensor, wrap
+
+# Tracing borrows the tensors that it reaches, so only one thread does it at a time.
+tracing = threading.RLock()
 
 
 @dataclass(eq=False)
@@ -33,6 +37,7 @@ class Outside:
     argument: int | None = None
     gradient_of: Outside | None = None
     variable: Callable[[], Any] | None = None
+    touched: bool = False  # for more than its value, so that the trace may have changed it
     reads_grad: bool = False  # the gradient that it had before the call
     writes_grad: bool = False
     replaces_grad: bool = False  # by `backward`, without `zero_grad` first
@@ -73,9 +78,13 @@ def permuted_strides(buffer: Buffer) -> Shape | None:
 
 
 class Capture(Tracer):
-    def __init__(self, survey: Survey) -> None:
+    def __init__(self, survey: Survey, float_variables: set[str]) -> None:
         super().__init__()
-        self.survey = survey
+        self.survey, self.float_variables = survey, float_variables
+        # Variables that hold what an earlier call made of its float arguments. Each call reads them anew.
+        self.carried = [
+            x for x in survey.slots if x.put and x.name in float_variables and type(x.value) is float
+        ]
         self.outside: dict[int, Outside] = {}
         self.producers: dict[int, Callable[[], Any]] = {}
         self.pins: list[tuple[Callable[[], Any], Any]] = []
@@ -91,12 +100,6 @@ class Capture(Tracer):
         tensor._grad, tensor._stepped, tensor._is_parameter = given._grad, given._stepped, given._is_parameter
         self._register(tensor, tensor._buffer).argument = number
         return tensor
-
-    def pin(self, compute: Callable[[], Any]) -> Any:
-        value = compute()
-        if self.active:
-            self.pins.append((compute, value))
-        return value
 
     def _register(self, tensor: Tensor, placeholder: Placeholder) -> Outside:
         before = tensor._buffer, tensor._node, tensor._grad, tensor._stepped
@@ -139,39 +142,48 @@ class Capture(Tracer):
             self.survey.visit(owner)
         elif attribute == "backward":
             self.backward_passes += 1
-        elif attribute == "requires_grad":
-            if found := self._find(owner):
+        elif found := self._find(owner):
+            found.touched = True
+            if attribute == "requires_grad":
                 found.switches_grad = True
-        elif (found := self._find(owner)) and attribute == "_grad" and not found.writes_grad:
-            if writing:
-                found.writes_grad, found.replaces_grad = (
-                    True,
-                    self.backward_passes > 0 and not found.reads_grad,
-                )
-            elif not found.reads_grad:
-                found.reads_grad = True
-                if owner._grad is not None and (gradient := self._find(owner._grad)):
-                    gradient.gradient_of = found
-                    if self.survey.ways[id(held := owner._grad)] and found.argument is None:
-                        self.pins.append((lambda: owner._grad, held))  # it is also used by another name
+            elif attribute == "_grad" and not found.writes_grad:
+                self._touch_gradient(found, writing)
+
+    def _touch_gradient(self, found: Outside, writing: bool) -> None:
+        owner = found.tensor
+        if writing:
+            found.writes_grad = True
+            found.replaces_grad = self.backward_passes > 0 and not found.reads_grad
+        elif not found.reads_grad:
+            found.reads_grad = True
+            if owner._grad is not None and (gradient := self._find(owner._grad)):
+                gradient.gradient_of = found
+                if self.survey.ways[id(held := owner._grad)] and found.argument is None:
+                    self.pins.append((lambda: owner._grad, held))  # it is also used by another name
 
     # Running the function
 
     def call(self, function: Callable[[], Any], frozen: bool) -> Trace:
         try:
+            for slot in self.carried:
+                assert slot.put is not None
+                slot.put(LateFloat(slot.value, slot.get, self))
             with using(mode=self):
                 return self._collect(function(), frozen)
         finally:
             self.active = False
             Tensor._backward_passes[0] = self.first_pass
             for found in self.outside.values():
-                tensor = found.tensor
-                tensor._buffer, tensor._node, tensor._grad, tensor._stepped = found.before
+                if found.touched:  # another thread may have updated one that was only read
+                    tensor = found.tensor
+                    tensor._buffer, tensor._node, tensor._grad, tensor._stepped = found.before
             for slot, _ in self._assigned():
                 assert slot.put is not None
                 slot.put(slot.value)
 
     def _output(self, value: Any) -> Any:
+        if isinstance(value, LateFloat):
+            return Computed(value.compute)
         if not isinstance(value, Tensor):
             return value
         placeholder = self.read(value)
@@ -185,7 +197,7 @@ class Capture(Tracer):
     def _assignment(self, value: Any) -> tuple[list[Any], Any]:
         """Like `_outputs`, but a tensor from outside stays itself, wherever each call finds it."""
         leaves, structure = nesting.flatten(value)
-        if not any(isinstance(leaf, Tensor) for leaf in leaves):
+        if not any(isinstance(leaf, Tensor) or self._is_our_float(leaf) for leaf in leaves):
             return [value], None
         found = [self._find(leaf) if isinstance(leaf, Tensor) else None for leaf in leaves]
         return [
@@ -198,35 +210,39 @@ class Capture(Tracer):
         resized = any(x.item and not x.put and not same(x.get(), x.value) for x in self.survey.slots)
 
         def is_repeatable(slot: Slot, value: Any) -> bool:
-            if any(map(self._is_ours, nesting.flatten(value)[0])):
+            leaves = nesting.flatten(value)[0]
+            if any(map(self._is_ours, leaves)):
                 return True
-            if value is MISSING or slot.value is MISSING or isinstance(value, LateFloat):
+            if slot.item and resized:  # when a list grows or shrinks, its items move without being set
                 return False
-            # When a list grows or shrinks, its items move without being set.
-            return not (same(value, slot.value) or self.survey.is_log(slot) or slot.item and resized)
+            if any(map(self._is_our_float, leaves)):
+                return True
+            if value is MISSING or slot.value is MISSING:
+                return False
+            return not (same(value, slot.value) or self.survey.is_log(slot))
 
         for table, keys in self.survey.tables:
             for key in table.keys() - keys:
-                slots.append(
-                    Slot(
-                        str(key),
-                        functools.partial(table.get, key, MISSING),
-                        _putter(table, key),
-                        MISSING,
-                        False,
-                    )
-                )
-        changed = [(slot, value) for slot in slots if (value := slot.get()) is not slot.value]
-        return [(slot, value) for slot, value in changed if is_repeatable(slot, value)]
+                get = functools.partial(table.get, key, MISSING)
+                slots.append(Slot(str(key), get, _putter(table, key), MISSING, False))
+        return [
+            (slot, value)
+            for slot, value in [(slot, slot.get()) for slot in slots]
+            if slot in self.carried or value is not slot.value and is_repeatable(slot, value)
+        ]
 
     def _is_ours(self, value: Any) -> bool:
         return isinstance(value, Tensor) and getattr(value._buffer, "tracer", None) is self
+
+    def _is_our_float(self, value: Any) -> bool:
+        return isinstance(value, LateFloat) and value.capture is self
 
     def _collect(self, returned: Any, frozen: bool) -> Trace:
         result = self._outputs(returned)
         results = len(self.outputs)
         assigned = self._assigned()
         assignments = [(slot.put, *self._assignment(value)) for slot, value in assigned if slot.put]
+        self.float_variables.update(slot.name for slot, value in assigned if self._is_our_float(value))
         updates = {}
         devices = sorted(self.devices - {"cpu"})
         if len(devices) > 1:
@@ -245,7 +261,8 @@ class Capture(Tracer):
                 assignments.append((put, [tensor.requires_grad], None))
             if found.writes_grad:
                 found.grad = self._output(tensor._grad)
-            if tensor._stepped is not None and (found.writes_grad or tensor._stepped != found.before[3]):
+            stepped = found.writes_grad or found.touched and tensor._stepped != found.before[3]
+            if stepped and tensor._stepped is not None:
                 found.stepped = tensor._stepped - self.first_pass
 
         slots = self._guarded([slot for slot, _ in assigned])
@@ -264,7 +281,8 @@ class Capture(Tracer):
 
     def _guarded(self, assigned: list[Slot]) -> list[Slot]:
         """The survey's slots, less those that need no guard."""
-        free, slots = set(), self.survey.array_slots(self.fed)
+        free, slots = set(self.carried), self.survey.array_slots(self.fed)
+        slots += [Slot(x.name, functools.partial(_kind, x), None, float, False) for x in self.carried]
         for slot in assigned:
             leaves = nesting.flatten(slot.value)[0]
             tensors = {i: leaf for i, leaf in enumerate(leaves) if isinstance(leaf, Tensor)}
@@ -280,12 +298,10 @@ class Capture(Tracer):
                 for number, found in read.items():
                     found.variable = functools.partial(_leaf, slot, number)
         for slot in self.survey.slots:
-            now = slot.get()
-            is_argument = isinstance(now, LateFloat) and now.pin == self.pin
-            only_logs = not same(now, slot.value) and self.survey.is_log(slot)
+            only_logs = not same(slot.get(), slot.value) and self.survey.is_log(slot)
             if only_logs and any(map(self._is_ours, nesting.flatten(slot.container)[0])):
                 only_logs = False  # a list that grows by tensors, which the next call may read
-            if not (slot in free or is_argument or only_logs and slot not in assigned):
+            if not (slot in free or only_logs and slot not in assigned):
                 slots.append(slot)
         slots += [slot for slot in assigned if slot.value is MISSING]
         return slots
@@ -299,6 +315,10 @@ def _outline_of(value: Any) -> Any:
 
 def _outline(slot: Slot) -> Any:
     return _outline_of(slot.get())
+
+
+def _kind(slot: Slot) -> type:
+    return type(slot.get())
 
 
 def _leaf(slot: Slot, number: int) -> Any:

@@ -4,38 +4,73 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
-from typing import Any
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 from froog.dtypes import DType
-from froog.tensor import Tensor, produced
+from froog.tensor import Tensor, constant, produced
+
+if TYPE_CHECKING:
+    from froog.compiler.capture import Capture
+
+
+@dataclass
+class Computed:
+    """A `LateFloat` that the function returns or stores. Each call hands out a plain float for it."""
+
+    compute: Callable[[], float]
 
 
 def _arithmetic(op: Callable[[Any, Any], Any], reflected: bool = False, decides: bool = False) -> Any:
     def method(self: LateFloat, other: Any) -> Any:
-        if not isinstance(other, (LateFloat, int, float)):
+        if not isinstance(other, (int, float)):
             return NotImplemented
-        a, b = self.compute, other.compute if isinstance(other, LateFloat) else lambda: other
-        compute = (lambda: op(b(), a())) if reflected else (lambda: op(a(), b()))
-        return self.pin(compute) if decides else LateFloat(compute, self.pin)
+        operands = (other, self) if reflected else (self, other)
+        return _apply(op, *operands, decides=decides)
 
     return method
+
+
+def _apply(op: Callable[..., Any], *operands: Any, decides: bool = False) -> Any:
+    """`op` on today's values, and again at each call: to feed the program or, if it `decides`, as a guard."""
+    late = [x for x in operands if isinstance(x, LateFloat) and x.capture.active]
+    value = op(*(x.value if isinstance(x, LateFloat) else x for x in operands))
+    if not late:
+        return value
+    a, b = _source(operands[0]), _source(operands[-1])
+    compute = (lambda: op(a(), b())) if len(operands) == 2 else (lambda: op(a()))
+    if not decides:
+        return LateFloat(value, compute, late[0].capture)
+    late[0].capture.pins.append((compute, value))
+    return value
+
+
+def _source(number: Any) -> Callable[[], Any]:
+    return number.compute if isinstance(number, LateFloat) else lambda: number
 
 
 class LateFloat:
     """Arithmetic on it is repeated in Python at each call, and its result fed to the program.
 
-    Where Python needs an answer now, as in `if rate > 0`, `pin` gives it and makes it a guard.
+    Where Python needs an answer now, as in `if rate > 0`, that answer becomes a guard. One that outlives
+    its trace, in a list of records for instance, keeps the `value` that it had then.
     """
 
-    def __init__(self, compute: Callable[[], float], pin: Callable[[Callable[[], Any]], Any]) -> None:
-        self.compute, self.pin = compute, pin
+    def __init__(self, value: float, compute: Callable[[], float], capture: Capture) -> None:
+        self.value, self._compute, self.capture = value, compute, capture
+
+    @property
+    def compute(self) -> Callable[[], float]:
+        return self._compute if self.capture.active else _source(self.value)
 
     @property  # type: ignore[misc]
     def __class__(self) -> Any:
         return float  # so that `isinstance(rate, float)` takes the branch that it would without jit
 
     def _as_tensor(self, dtype: DType, device: str) -> Tensor:
-        return produced(self.compute, (), dtype, device)
+        if self.capture.active:
+            return produced(self._compute, (), dtype, device)
+        return constant(self.value, dtype, device)
 
     __add__, __radd__ = _arithmetic(operator.add), _arithmetic(operator.add, True)
     __sub__, __rsub__ = _arithmetic(operator.sub), _arithmetic(operator.sub, True)
@@ -49,28 +84,31 @@ class LateFloat:
     __eq__, __ne__ = _arithmetic(operator.eq, decides=True), _arithmetic(operator.ne, decides=True)
 
     def __neg__(self) -> LateFloat:
-        return LateFloat(lambda: -self.compute(), self.pin)
+        return _apply(operator.neg, self)
 
     def __abs__(self) -> LateFloat:
-        return LateFloat(lambda: abs(self.compute()), self.pin)
+        return _apply(abs, self)
 
     def __bool__(self) -> bool:
-        return self.pin(lambda: bool(self.compute()))
+        return _apply(bool, self, decides=True)
 
     def __float__(self) -> float:
-        return float(self.pin(self.compute))
+        return _apply(float, self, decides=True)
 
     def __int__(self) -> int:
-        return self.pin(lambda: int(self.compute()))
+        return _apply(int, self, decides=True)
 
     def __round__(self, digits: int | None = None) -> Any:
-        return self.pin(lambda: round(self.compute(), digits))
+        return _apply(round, self, digits, decides=True)
 
     def __hash__(self) -> int:
         return hash(float(self))
 
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return float, (float(self),)
+
     def __format__(self, style: str) -> str:
-        return format(self.compute(), style)
+        return format(self.value, style)
 
     def __repr__(self) -> str:
-        return repr(self.compute())
+        return repr(self.value)

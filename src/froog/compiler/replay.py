@@ -14,8 +14,9 @@ import numpy as np
 from froog import autograd, backends, nesting, primitives
 from froog.compiler import eager
 from froog.compiler import strides as S
-from froog.compiler.capture import Output, Outside, Trace, permuted_strides
-from froog.compiler.floats import LateFloat
+from froog.compiler.blame import index_checks, name_source
+from froog.compiler.capture import Output, Outside, Trace, permuted_strides, tracing
+from froog.compiler.floats import Computed
 from froog.compiler.guards import Guards, same
 from froog.compiler.pipeline import compile_graph
 from froog.compiler.sharing import Spare, are_alone
@@ -88,6 +89,8 @@ class Replay:
         self.program = self.backend.build(self.plan)
         self.guards, self.pins, self.pinned, self.kept = Guards(trace.slots), trace.pins, pinned, kept
         self.result = trace.result
+        # A GPU raises later, perhaps while another program runs.
+        self.index_checks = index_checks(trace.graph) if trace.device == "cpu" else []
         self.backward_passes = trace.backward_passes
 
         index = {found: number for number, found in enumerate(trace.outside)}
@@ -205,7 +208,11 @@ class Replay:
         if not steady or self.prepared is None:
             self.prepare(tensors, buffers)
             self.seen = [x.checked for x in self.staying], list(map(_NODE, self.residents))
-        self.program.run(buffers)
+        try:
+            self.program.run(buffers)
+        except IndexError as error:
+            name_source(error, self.index_checks)
+            raise
 
         passes = Tensor._backward_passes[0]
         Tensor._backward_passes[0] = passes + self.backward_passes
@@ -217,12 +224,23 @@ class Replay:
                 tensor._grad, tensor._stepped = self.tensor(x.grad, buffers) if x.grad else None, None
             if x.stepped is not None:
                 tensor._stepped = passes + x.stepped
+        leaves, structure = self.result
+        result = (
+            self.value(leaves[0], buffers) if structure is None else self.tree(leaves, structure, buffers)
+        )
+        if self.assignments:
+            self.assign(tensors, buffers)
+        return result
+
+    def assign(self, tensors: list[Tensor], buffers: Sequence[Buffer]) -> None:
+        """All values first: a float may be computed from what another of the variables held."""
+        values = []
         for put, leaves, structure in self.assignments:
             leaves = [tensors[leaf.binding] if isinstance(leaf, _Carried) else leaf for leaf in leaves]
-            put(self.tree(leaves, structure, buffers))
-            Watched._edits[0] += 1
-        leaves, structure = self.result
-        return self.value(leaves[0], buffers) if structure is None else self.tree(leaves, structure, buffers)
+            values.append((put, self.tree(leaves, structure, buffers)))
+        for put, value in values:
+            put(value)
+        Watched._edits[0] += 1
 
     def gather(self, tensors: list[Tensor], steady: bool = False) -> Sequence[Buffer]:
         """A buffer for every slot."""
@@ -230,7 +248,10 @@ class Replay:
         for number, x in self.moving if steady else enumerate(self.bindings):
             if (buffer := buffers[number]) is not x.checked():
                 if type(buffer) is Placeholder:
-                    raise buffer.escaped()
+                    with tracing:  # another thread's trace gives the tensor back when it ends
+                        if tensors[number]._buffer is buffer:
+                            raise buffer.escaped()
+                        return self.gather(tensors)
                 if x.permuted or _is_row_major(buffer):
                     x.checked = weakref.ref(buffer)
                 else:
@@ -263,7 +284,7 @@ class Replay:
 
     def value(self, leaf: Any, buffers: Sequence[Buffer]) -> Any:
         if type(leaf) is not Output:
-            return leaf.compute() if isinstance(leaf, LateFloat) else leaf
+            return leaf.compute() if type(leaf) is Computed else leaf
         tensor = self.tensor(leaf, buffers)
         if leaf.differentiable:
             tensor._own(autograd.Node([_ORIGIN], _refuse_backward, tensor._buffer.shape))

@@ -66,7 +66,7 @@ def embedding(indices: Any, weight: Tensor, padding_idx: int | None = None) -> T
     if weight.ndim != 2:
         raise ValueError(f"embedding: the weight must be (entries, features), not {weight.shape}")
     count, width = weight.shape
-    column = P.check_index(view(indices, indices.size, 1), size=count, what="label")
+    column = P.check_index(view(indices, indices.size, 1), size=count, what="embedding")
     rows = P.gather(weight, P.broadcast(column, shape=(indices.size, width)), axis=0)
     if padding_idx is not None:
         rows = P.where(column == padding_idx % count, rows.detach(), rows)
@@ -100,7 +100,7 @@ def one_hot(labels: Any, num_classes: int) -> Tensor:
     [[0, 0, 1], [1, 0, 0]]
     """
     labels = _indices("one_hot", "labels", labels, Tensor(0))
-    column = P.check_index(view(labels, *labels.shape, 1), size=num_classes, what="label")
+    column = P.check_index(view(labels, *labels.shape, 1), size=num_classes, what="one_hot")
     return (column == P.iota(labels._scalar(0), shape=(num_classes,))).astype(dtypes.int64)
 
 

@@ -50,7 +50,7 @@ def _labels(name: str, x: Tensor, target: Tensor, axis: int, weight: Any, ignore
         )
     labels = view(target.astype(dtypes.int64), *shape[:axis], 1, *shape[axis:])
     counted = labels != ignore
-    labels = P.check_index(P.where(counted, labels, labels._scalar(0)), size=x.shape[axis], what="label")
+    labels = P.check_index(P.where(counted, labels, labels._scalar(0)), size=x.shape[axis], what=name)
     if weight is None:
         return labels, counted, counted.astype(x.dtype)
     shares = P.gather(P.broadcast(weight, shape=x.shape), labels, axis=axis)
