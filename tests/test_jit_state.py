@@ -2,6 +2,7 @@
 
 import collections
 import copy
+import math
 import random
 import types
 
@@ -216,6 +217,19 @@ def an_attribute_appears(jit):
 def a_float_argument_is_inspected(jit):
     run = jit(lambda x, scale: x * scale if isinstance(scale, float) else x)
     return [run(pair(1), value) for value in (2.0, 3.0, None)]
+
+
+def a_float_argument_is_compiled_in(jit):
+    run = jit(
+        lambda x, value: froog.pad(x, 1, constant_values=value) + nn.functional.pad(x, (2, 0), value=value)
+    )
+    return [run(pair(1), value) for value in (2.0, 3.0, 2.0)]
+
+
+def a_float_argument_goes_through_numpy(jit):
+    scalars = jit(lambda x, value: x * np.exp2(np.float64(2) * +value))
+    arrays = jit(lambda x, value: x * [value, math.trunc(value)] + np.ones(2) * value + value.is_integer())
+    return [scalars(pair(1), float(n)) for n in range(14)] + [arrays(pair(1), value) for value in (2.0, 3.5)]
 
 
 def a_float_argument_is_kept(jit):

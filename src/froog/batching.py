@@ -76,8 +76,7 @@ class Batching(modes.Layer):
         if not isinstance(primitive, Composite):
             raise NotImplementedError(f"vmap: {primitive.name} has no batching rule; loop over the examples")
         with using(mode=self):
-            result = primitive.compose(*inputs, **params)
-        return result._buffer if isinstance(result, Tensor) else tuple(part._buffer for part in result)
+            return primitive.expand(inputs, params)
 
     def read(self, tensor: Tensor) -> Buffer:
         return tensor._buffer if self.owns(tensor) else self.parent.read(tensor)

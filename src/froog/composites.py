@@ -24,7 +24,11 @@ class Composite(Primitive):
 
     def evaluate(self, arrays: Sequence[Buffer], params: dict[str, Any]) -> Any:
         with using(recording=False):
-            result = self.compose(*map(wrap, arrays), **params)
+            return self.expand([*map(wrap, arrays)], params)
+
+    def expand(self, inputs: Sequence[Tensor], params: dict[str, Any]) -> Any:
+        """The result's buffers, from running the composition under the mode in force."""
+        result = self.compose(*inputs, **params)
         return result._buffer if isinstance(result, Tensor) else tuple(part._buffer for part in result)
 
 

@@ -122,9 +122,10 @@ class Tracer(Mode):
         spec = primitive.infer(name, *buffers, **params)
         if isinstance(primitive, Composite) and not backends.get(device).offers(name, buffers, params):
             with using(mode=self, recording=False, autocast=None):
-                result = primitive.compose(*inputs, **params)
-            return result._buffer if isinstance(result, Tensor) else tuple(part._buffer for part in result)
+                return primitive.expand(inputs, params)
 
+        # A parameter is compiled in, so a float argument that ends up in one has to become a guard.
+        params = {key: float(value) if isinstance(value, float) else value for key, value in params.items()}
         line, sources = user_line(), [buffer.node for buffer in buffers]
         if isinstance(spec, list):
             call = self._add(
