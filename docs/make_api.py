@@ -19,7 +19,8 @@ MODULES = [
 HEAD = """\
 # API reference
 
-**Only what this page lists is public.** Everything else is internal and may change in any release:
+**Public is what this page lists,** with the attributes, commands and environment variables that the manual
+describes; see [what stays the same](limits.md#what-stays-the-same). All else may change in any release:
 `compiler/`, `backends/`, `functions/`, `primitives.py`, `autograd.py`, `dispatch.py` and the like, and every
 name that starts with an underscore. Import a name from the module that it is listed under, not from the file
 that defines it.

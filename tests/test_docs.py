@@ -2,7 +2,7 @@
 
 The `python` and `pycon` blocks of a page run in order, in one namespace and in a process of their own. Right
 above a block, `<!-- needs: a GPU -->` (or MPI, a file...) has it only compiled, and `<!-- from: PATH -->`
-says that it quotes that file, which is checked instead.
+says that it quotes that file, which is checked instead. `<!-- part of: EXPRESSION -->` quotes generated C.
 """
 
 import doctest
@@ -18,12 +18,25 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 PAGES = ["README.md", *sorted(f"docs/{path.name}" for path in ROOT.glob("docs/*.md"))]
-BLOCK = re.compile(r"^(?:<!-- (needs|from): ([^\n]*?) -->\n+)?```(\w*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
+BLOCK = re.compile(
+    r"^(?:<!-- (needs|from|part of): ([^\n]*?) -->\n+)?```(\w*)\n(.*?)^```", re.DOTALL | re.MULTILINE
+)
 PRESET = "import numpy as np, froog; from froog import nn, optim; from froog.nn import functional as F"
 
 
 def read(name):
     return (ROOT / name).read_text(encoding="utf-8")
+
+
+def is_quoted(excerpt, source):
+    """Whether `source` has these very lines, in a row except where `...` stands. Indentation may differ."""
+    rows = [
+        r".*?" if row == "..." else re.escape(row + "\n")
+        for row in map(str.strip, excerpt.splitlines())
+        if row
+    ]
+    text = "".join(f"{row}\n" for row in map(str.strip, source.splitlines()) if row)
+    return re.search("^" + "".join(rows), text, re.DOTALL | re.MULTILINE) is not None
 
 
 def run_page(page):
@@ -33,8 +46,10 @@ def run_page(page):
         marker, detail, language, code = block.groups()
         line = text.count("\n", 0, block.start(4))
         if marker == "from":
-            source = {row.strip() for row in read(detail).splitlines()} | {"..."}
-            assert not [row for row in code.splitlines() if row.strip() not in source], f"{page}:{line}"
+            assert is_quoted(code, read(detail)), f"{page}:{line} differs from {detail}"
+        elif marker == "part of":
+            source = eval(detail, scope)
+            assert is_quoted(re.sub("//.*", "", code), source), f"{page}:{line} is not in\n{source}"
         elif language == "python":
             compiled = compile("\n" * line + code, ROOT / page, "exec")
             if not marker:

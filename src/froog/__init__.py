@@ -276,4 +276,4 @@ if not TYPE_CHECKING:  # so that type checkers still catch a misspelt name
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *__all__})
+    return sorted({*__all__, *_SUBMODULES, *(name for name in globals() if name.startswith("__"))})

@@ -73,6 +73,7 @@ def jit(fn: Callable[..., Any] | None = None, *, frozen: bool = False) -> Any:
     The first call traces `fn`, with any `backward()` and optimizer step in it; later calls replay that as
     one program. It is traced again when a shape, a dtype or a Python value that it uses changes. With
     `frozen=True` weights count as constants, which is faster for inference; assigning to one is still seen.
+    On the result, `explain()` prints the kernels with their times, and `source()` returns their code.
 
     >>> double = froog.jit(lambda x: x * 2)
     >>> double(froog.Tensor([1, 2])).tolist()
