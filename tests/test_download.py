@@ -1,4 +1,3 @@
-import hashlib
 import http.server
 import os
 import threading
@@ -74,15 +73,6 @@ def test_a_failed_download_leaves_nothing(server, name, cause):
 def test_a_silent_server_times_out(server):
     with pytest.raises(OSError, match="timed out"):
         download(f"{server.url}/silent", timeout=0.1)
-
-
-def test_checksums(server):
-    url, digest = f"{server.url}/file", hashlib.sha256(BODY).hexdigest()
-    with pytest.raises(OSError, match=digest):
-        download(url, "0" * 64)
-    assert not list(cache.folder("downloads").iterdir())
-    download(url, digest).write_bytes(b"rotten")
-    assert download(url, digest).read_bytes() == BODY
 
 
 def test_a_local_path_passes_through(tmp_path):

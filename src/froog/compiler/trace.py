@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-import froog
 from froog import backends, dtypes
 from froog.autograd import Primitive
 from froog.compiler import strides as S
@@ -19,7 +18,7 @@ from froog.dispatch import Buffer, Mode, Shape, TraceError, using
 from froog.dtypes import DType
 from froog.tensor import Tensor
 
-_PACKAGE = os.path.dirname(froog.__file__) + os.sep
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _PLUMBING = (_PACKAGE, os.path.dirname(np.__file__) + os.sep)
 APPLICATIONS = ("cli", "models", "trees")  # written on the public interface, and treated like a user's code
 _APPLICATION_FOLDERS = tuple(_PACKAGE + name for name in APPLICATIONS)

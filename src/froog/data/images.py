@@ -156,15 +156,11 @@ def _identify(file: BinaryIO) -> Image:
 def _download(url: str) -> BinaryIO:
     """What is at `url` now. Pictures are not cached, since an address may show a new one each time."""
     import http.client
-    import urllib.parse
-    import urllib.request
+
+    from froog.download import opened
 
     try:
-        parts = urllib.parse.urlsplit(url)
-        path, query = (urllib.parse.quote(part, safe="%/:=&?~+!$,;'@()*[]") for part in parts[2:4])
-        escaped = parts._replace(path=path, query=query).geturl()
-        request = urllib.request.Request(escaped, headers={"User-Agent": "froog"})
-        with urllib.request.urlopen(request, timeout=_TIMEOUT_SECONDS) as response:
+        with opened(url, _TIMEOUT_SECONDS) as response:
             data = response.read(_MAX_DOWNLOAD_BYTES + 1)
     except (OSError, ValueError, http.client.HTTPException) as error:
         raise OSError(f"cannot download {url}: {error}") from None

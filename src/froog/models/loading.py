@@ -19,6 +19,7 @@ from froog.models.efficientnet import EfficientNet
 from froog.models.gpt2 import GPT2
 from froog.models.hub import hub_file
 from froog.models.resnet import ResNet
+from froog.nn._loading import unwrapped
 from froog.tensor import Tensor
 
 Weights = str | os.PathLike[str]
@@ -174,14 +175,11 @@ def _read_config(path: Path | None) -> dict[str, Any]:
 def _tensors_in(path: Path) -> dict[str, Tensor]:
     """The weights in a file, without the wrappers that training scripts put around them."""
     state = formats.load(path)
-    for wrapper in ("model", "state_dict", "model_state_dict"):
-        if isinstance(state, Mapping) and isinstance(state.get(wrapper), Mapping):
-            state = state[wrapper]
-    items = state.items() if isinstance(state, Mapping) else ()
-    tensors = {re.sub(r"^(module\.|_orig_mod\.)+", "", str(k)): v for k, v in items if isinstance(v, Tensor)}
+    entries = unwrapped(state, {}) if isinstance(state, Mapping) else {}
+    tensors = {str(key): value for key, value in entries.items() if isinstance(value, Tensor)}
     if not tensors:
         raise ValueError(f"cannot load {path}: it holds no named weights")
-    return tensors
+    return unwrapped(tensors, {})  # a note such as "epoch" among them would have kept their prefix on
 
 
 def _from_description(description: dict[str, Any], state: dict[str, Tensor]) -> Classifier | GPT2:

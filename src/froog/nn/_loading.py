@@ -30,14 +30,15 @@ def as_tensor(value: Any) -> Tensor:
     return Tensor(np.array(value), requires_grad=False)
 
 
-def _unwrapped(state: Mapping[str, Any], targets: Mapping[str, Tensor]) -> dict[str, Any]:
+def unwrapped(state: Mapping[str, Any], targets: Mapping[str, Tensor]) -> dict[str, Any]:
+    """Without the wrappers that training scripts put around a state, and prefixes that `targets` lack."""
     for wrapper in _WRAPPERS:
         if isinstance(state.get(wrapper), Mapping):
-            return _unwrapped(state[wrapper], targets)
+            return unwrapped(state[wrapper], targets)
     entries = dict(state)
     for prefix in _PREFIXES * 2:
         if all(str(key).startswith(prefix) for key in entries) and not entries.keys() & targets.keys():
-            entries = {key.removeprefix(prefix): value for key, value in entries.items()}
+            entries = {str(key).removeprefix(prefix): value for key, value in entries.items()}
     return entries
 
 
@@ -47,7 +48,7 @@ def load(owner: str, targets: Mapping[str, Tensor], state: Mapping[str, Any], st
             f"load_state_dict: expected a dict of tensors, not {type(state).__name__}; "
             f"froog.load(path) reads one from a file"
         )
-    entries = _unwrapped(state, targets)
+    entries = unwrapped(state, targets)
     values: dict[int, tuple[str, Tensor]] = {}
     problems = []
     for key, target in targets.items():

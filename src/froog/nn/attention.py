@@ -10,6 +10,7 @@ from typing import Any
 from froog import composites, dtypes, shapes
 from froog import primitives as P
 from froog.dispatch import Shape
+from froog.functions.arguments import spread
 from froog.nn import activations, init
 from froog.nn._checks import (
     chunks,
@@ -27,10 +28,6 @@ from froog.nn.containers import ModuleList
 from froog.nn.module import Module
 from froog.nn.normalization import LayerNorm
 from froog.tensor import Tensor
-
-
-def _spread(x: Tensor, lead: Shape) -> Tensor:
-    return x if x.shape[:-2] == lead else P.broadcast(x, shape=lead + x.shape[-2:])
 
 
 def _repeat_heads(x: Tensor, heads: int) -> Tensor:
@@ -102,7 +99,7 @@ def scaled_dot_product_attention(
             raise ValueError(f"{name}: the heads of key {k.shape} and value must divide those of {q.shape}")
         k, v = _repeat_heads(k, q.shape[-3]), _repeat_heads(v, q.shape[-3])
     lead = shapes.common(name, q.shape[:-2], k.shape[:-2], v.shape[:-2])
-    q, k, v = _spread(q, lead), _spread(k, lead), _spread(v, lead)
+    q, k, v = (spread(x, lead + x.shape[-2:]) for x in (q, k, v))
     scale = q.shape[-1] ** -0.5 if scale is None else float(scale)
     if attn_mask is not None or dropout_p:
         mask = None if attn_mask is None else tensor_like(attn_mask, q)

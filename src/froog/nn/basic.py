@@ -6,9 +6,9 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import froog
-from froog import dtypes
+from froog import dtypes, random
 from froog import primitives as P
+from froog.functions import manipulation
 from froog.functions.arguments import one_axis
 from froog.nn import init
 from froog.nn._checks import expect_shape, floats, lowered, probability, tensor_like, view
@@ -113,7 +113,7 @@ def dropout(x: Any, p: float = 0.5, training: bool = True, inplace: bool = False
     (x,), p = floats("dropout", x), probability("dropout", "p", p)
     if not training or p == 0:
         return x._alias()
-    kept = froog.random.bernoulli(1 - p, x.shape, device=x.device)
+    kept = random.bernoulli(1 - p, x.shape, device=x.device)
     return P.where(kept, x * (1 / (1 - p) if p < 1 else 0), x._scalar(0))
 
 
@@ -178,11 +178,7 @@ class Flatten(Module):
 
     def forward(self, x: Any) -> Tensor:
         x = x if isinstance(x, Tensor) else floats("Flatten", x)[0]
-        start = one_axis("Flatten", self.start_dim, x.ndim)
-        stop = one_axis("Flatten", self.end_dim, x.ndim) + 1
-        if start >= stop:
-            raise ValueError(f"Flatten: start_dim {self.start_dim} comes after end_dim {self.end_dim}")
-        return P.reshape(x, shape=(*x.shape[:start], math.prod(x.shape[start:stop]), *x.shape[stop:]))
+        return manipulation.flatten(x, self.start_dim, self.end_dim)
 
 
 class Unflatten(Module):
@@ -198,4 +194,4 @@ class Unflatten(Module):
     def forward(self, x: Any) -> Tensor:
         x = x if isinstance(x, Tensor) else floats("Unflatten", x)[0]
         axis = one_axis("Unflatten", self.dim, x.ndim)
-        return froog.reshape(x, (*x.shape[:axis], *self.unflattened_size, *x.shape[axis + 1 :]))
+        return manipulation.reshape(x, (*x.shape[:axis], *self.unflattened_size, *x.shape[axis + 1 :]))

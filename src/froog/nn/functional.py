@@ -23,7 +23,7 @@ from froog.nn.activations import (
 )
 from froog.nn.attention import scaled_dot_product_attention
 from froog.nn.basic import dropout, dropout2d, embedding, linear, one_hot
-from froog.nn.convolution import conv1d, conv2d, conv_transpose1d, conv_transpose2d, pad
+from froog.nn.convolution import conv1d, conv2d, conv_transpose1d, conv_transpose2d
 from froog.nn.losses import (
     binary_cross_entropy,
     binary_cross_entropy_with_logits,
@@ -36,6 +36,7 @@ from froog.nn.losses import (
     smooth_l1_loss,
 )
 from froog.nn.normalization import batch_norm, cosine_similarity, group_norm, layer_norm, normalize, rms_norm
+from froog.nn.padding import pad
 from froog.nn.pooling import (
     adaptive_avg_pool1d,
     adaptive_avg_pool2d,

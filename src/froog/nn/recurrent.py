@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from froog import autograd
 from froog import primitives as P
+from froog.functions.manipulation import split
 from froog.nn import init
 from froog.nn._checks import chunks, expect_shape, floats, probability, view
 from froog.nn.basic import dropout, linear
@@ -16,23 +16,14 @@ from froog.tensor import Tensor
 State = list[Tensor]  # h, and for an LSTM c
 
 
-def _split(x: Tensor, count: int, axis: int) -> list[Tensor]:
-    """`chunks` whose gradient is one concatenation, and not a sum of `count` padded tensors."""
-    parts = chunks(x, count, axis)
-    zeros = x._filled(0, parts[0].shape)
-    return autograd.attach(
-        parts, [x], lambda gs: P.concat(*(zeros if g is None else g for g in gs), axis=axis)
-    )
-
-
 def _lstm(from_input: Tensor, from_state: Tensor, state: State) -> State:
-    write, keep, candidate, read = _split(from_input + from_state, 4, 1)
+    write, keep, candidate, read = split(from_input + from_state, 4, 1)
     cell = P.sigmoid(keep) * state[1] + P.sigmoid(write) * P.tanh(candidate)
     return [P.sigmoid(read) * P.tanh(cell), cell]
 
 
 def _gru(from_input: Tensor, from_state: Tensor, state: State) -> State:
-    (reset_x, keep_x, new_x), (reset_h, keep_h, new_h) = _split(from_input, 3, 1), _split(from_state, 3, 1)
+    (reset_x, keep_x, new_x), (reset_h, keep_h, new_h) = split(from_input, 3, 1), split(from_state, 3, 1)
     candidate = P.tanh(new_x + P.sigmoid(reset_x + reset_h) * new_h)
     return [candidate + P.sigmoid(keep_x + keep_h) * (state[0] - candidate)]
 
@@ -121,7 +112,7 @@ class _Stack(_Recurrent):
     def _scan(self, x: Tensor, state: State, suffix: str) -> tuple[Tensor, State]:
         """One layer in one direction over (L, N, features). All its inputs go through one product."""
         length, batch, _ = x.shape
-        steps = _split(self._project(view(x, length * batch, x.shape[2]), "ih", suffix), length, 0)
+        steps = split(self._project(view(x, length * batch, x.shape[2]), "ih", suffix), length, 0)
         order, outputs = -1 if suffix.endswith("reverse") else 1, []
         for from_input in steps[::order]:
             state = self._advance(from_input, self._project(state[0], "hh", suffix), state)
