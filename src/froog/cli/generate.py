@@ -107,6 +107,9 @@ def _tokenizer(name: str, weights: str | None) -> Any:
         tokenizer = tokenizers.Tokenizer.from_str(path.read_text("utf-8-sig"))
     except Exception as error:  # the library raises nothing more specific
         raise ValueError(f"cannot read {path}: {error}") from None
+    if hasattr(tokenizer, "compile"):  # from version 1 of the library on, only its result can encode
+        tokenizer.truncation = tokenizer.padding = None
+        return tokenizer.compile()
     tokenizer.no_truncation()
     tokenizer.no_padding()
     return tokenizer
