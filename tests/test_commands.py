@@ -253,12 +253,12 @@ def test_weights_that_cannot_be_fetched_come_with_advice(tmp_path):
 @pytest.fixture
 def small_gpt(tmp_path):
     """A folder with a random model that has one token for each byte."""
-    tokenizers = need("tokenizers")
-    alphabet = sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())
-    tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE({c: i for i, c in enumerate(alphabet)}, []))
-    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
-    tokenizer.decoder = tokenizers.decoders.ByteLevel()
-    tokenizer.save(str(tmp_path / "tokenizer.json"))
+    need("tokenizers")  # the file is written by hand, since the library's versions build one differently
+    letters = map(chr, [*range(33, 127), *range(161, 173), *range(174, 324)])  # GPT-2's, for the 256 bytes
+    byte_level = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True, "use_regex": True}
+    pieces = {"type": "BPE", "vocab": {letter: i for i, letter in enumerate(letters)}, "merges": []}
+    tokenizer = {"version": "1.0", "model": pieces, "pre_tokenizer": byte_level, "decoder": byte_level}
+    (tmp_path / "tokenizer.json").write_text(json.dumps(tokenizer))
     models.save(models.GPT2(256, 100, width=16, layers=1, heads=2), tmp_path / "model.safetensors")
     return tmp_path
 
