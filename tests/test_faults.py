@@ -122,6 +122,35 @@ def test_a_tensor_that_another_thread_is_tracing_says_so():
     assert w.item() == 2
 
 
+def test_a_compiled_function_waits_for_the_trace_that_has_its_tensor():
+    w, pool, jobs = Tensor([1.0]), ThreadPoolExecutor(1), []
+    predict = froog.jit(lambda: w * 2)
+    predict()
+
+    @froog.jit
+    def step():
+        w.assign(w + 1)
+        jobs.append(pool.submit(predict))
+        time.sleep(0.05)
+
+    with pool:
+        step()
+    assert jobs[0].result().item() in (2, 4) and w.item() == 2
+
+
+def test_a_trace_does_not_undo_what_another_thread_does_to_a_tensor_that_it_reads():
+    w = Tensor([1.0])
+
+    @froog.jit
+    def predict():
+        doubled = w * 2
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(w.assign, [5.0]).result()
+        return doubled
+
+    assert predict().item() == 10 and w.item() == 5
+
+
 # Ctrl-C
 
 
@@ -184,6 +213,15 @@ def test_damaged_files_load_or_are_refused():
     line = [sys.executable, "-m", "fuzzing.files", str(300 * SOAK), "0", "5600", "7600"]  # these once failed
     done = subprocess.run(line, cwd=Path(__file__).parent, capture_output=True, text=True)
     assert done.returncode == 0 and "refused" in done.stdout, done.stdout + done.stderr
+
+
+def test_damaged_states_load_or_are_refused_with_nothing_changed():
+    line = [sys.executable, "-m", "fuzzing.states", str(520 * SOAK)]
+    env = os.environ | {"FROOG_THREADS": "1"}
+    done = subprocess.run(line, cwd=Path(__file__).parent, env=env, capture_output=True, text=True)
+    assert done.returncode == 0 and "refused" in done.stdout and "loaded" in done.stdout, (
+        done.stdout + done.stderr
+    )
 
 
 # No file may grow beyond 4 KB, as on a full disk. Without the handler, the system kills the writer.

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-import froog
 from froog import backends, dtypes
 from froog.autograd import Primitive
 from froog.compiler import strides as S
@@ -19,7 +18,7 @@ from froog.dispatch import Buffer, Mode, Shape, TraceError, using
 from froog.dtypes import DType
 from froog.tensor import Tensor
 
-_PACKAGE = os.path.dirname(froog.__file__) + os.sep
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _PLUMBING = (_PACKAGE, os.path.dirname(np.__file__) + os.sep)
 APPLICATIONS = ("cli", "models", "trees")  # written on the public interface, and treated like a user's code
 _APPLICATION_FOLDERS = tuple(_PACKAGE + name for name in APPLICATIONS)
@@ -122,9 +121,10 @@ class Tracer(Mode):
         spec = primitive.infer(name, *buffers, **params)
         if isinstance(primitive, Composite) and not backends.get(device).offers(name, buffers, params):
             with using(mode=self, recording=False, autocast=None):
-                result = primitive.compose(*inputs, **params)
-            return result._buffer if isinstance(result, Tensor) else tuple(part._buffer for part in result)
+                return primitive.expand(inputs, params)
 
+        # A parameter is compiled in, so a float argument that ends up in one has to become a guard.
+        params = {key: float(value) if isinstance(value, float) else value for key, value in params.items()}
         line, sources = user_line(), [buffer.node for buffer in buffers]
         if isinstance(spec, list):
             call = self._add(
