@@ -126,3 +126,10 @@ def test_a_cache_entry_is_written_without_copying_the_cache():
     plan = plan_of(write, froog.asarray(3), froog.ones((4, 8)))
     assert max(step.size for step in plan.steps) == 32
     assert cache.numpy().sum(axis=(0, 2)).nonzero()[0].tolist() == [3]
+
+
+def test_an_index_into_an_empty_axis_is_refused():
+    pick = froog.jit(lambda x, index: x[index])
+    with pytest.raises(IndexError, match="out of range for an empty axis"):
+        pick(froog.zeros((0, 3)), np.array([0, 1]))
+    assert pick(froog.zeros((0, 3)), np.zeros(0, int)).shape == (0, 3)

@@ -19,7 +19,7 @@ OPERATORS = {
     "bitwise_and": "&", "bitwise_or": "|", "bitwise_xor": "^", "shift_up": "<<", "shift_down": ">>",
 }  # fmt: skip
 # The only other operations are where, negative, sigmoid, cast, bitcast, and these functions of floats:
-FUNCTIONS = "fabs floor fmod sqrt pow exp expm1 log log1p sin cos atan2 tanh erf".split()  # noqa: SIM905
+# fabs floor fmod sqrt pow exp expm1 log log1p sin cos atan2 tanh erf
 _EXACT = ("constant", "load", "result", "where", "negative", "fabs", "bitcast")
 
 

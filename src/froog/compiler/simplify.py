@@ -126,6 +126,14 @@ def _reduce(build: Builder, node: Node) -> Node | None:
     return node.inputs[0] if node.inputs[0].shape == node.shape else None
 
 
+def _check_index(build: Builder, node: Node) -> None:
+    """Picking from an empty tensor is folded away, and its check with it, so the check is made now."""
+    if node.params["size"] == 0:
+        raise IndexError(
+            f"{node.params['what']}: every index is out of range for an empty axis ({node.line})"
+        )
+
+
 def _concat(build: Builder, node: Node) -> Node | None:
     parts = [part for part in node.inputs if part.size]
     if len(parts) == 1:
@@ -169,6 +177,7 @@ _RULES: dict[str, Callable[[Builder, Node], Node | None]] = {
     "cast": lambda build, node: node.inputs[0] if node.inputs[0].dtype == node.dtype else None,
     "permute": _permute,
     "where": _where,
+    "check_index": _check_index,
     "concat": _concat,
     "scatter": _scatter,
     "overlap_add": _overlap_add,
