@@ -183,3 +183,44 @@ def test_webgpu_splits_work_that_needs_more_buffers_or_groups_than_apple_allows(
     size = 65_536 * 256 + 3
     counting = froog.arange(size, dtype=froog.int32, device=device)
     assert counting[-300:].numpy().tolist() == list(range(size - 300, size))
+
+
+@pytest.fixture
+def narrow_bindings(monkeypatch):
+    """A WebGPU device that binds 4 KiB at a time. wgpu refuses any binding that is larger."""
+    opened("webgpu")
+    from froog.backends.webgpu import device
+
+    monkeypatch.setattr(device, "_MOST_BOUND_BYTES", 4096)
+    backend = device.WebGpuBackend("webgpu", 0)
+    assert backend.device.limits["max-storage-buffer-binding-size"] == 4096
+    monkeypatch.setitem(backends._opened, "webgpu", backend)
+
+
+def test_webgpu_trains_a_tensor_that_is_larger_than_a_binding(narrow_bindings, mode):
+    rng = np.random.default_rng(0)
+    start, tokens = rng.standard_normal((130, 20), np.float32), np.array([0, 129, 51, 52, 103, 51])
+
+    def trained(device):
+        table, ids = Tensor(start, device=device, requires_grad=True), Tensor(tokens, device=device)
+        optimizer = optim.SGD([table], lr=0.1)
+
+        @mode
+        def step(ids):
+            F.cross_entropy(table[ids] @ table.T / 20, ids).backward()
+            optimizer.step()
+
+        step(ids)
+        step(ids)
+        return table.numpy()
+
+    np.testing.assert_allclose(trained("webgpu"), trained("cpu"), atol=1e-5)
+
+
+def test_webgpu_binds_only_what_a_view_reaches_and_names_what_is_too_much(narrow_bindings):
+    array = np.arange(50_000, dtype=np.float32)  # more than all bindings together
+    x = Tensor(array, device="webgpu")
+    for view in (slice(0, 1024), slice(40_063, 41_087), slice(49_999, 45_000, -3), slice(49_999, None)):
+        np.testing.assert_array_equal((-x[view]).numpy(), -array[view])
+    with pytest.raises(froog.DeviceError, match="400,000 bytes in all.* pieces of 4,096; use smaller"):
+        froog.negative(x)

@@ -15,7 +15,7 @@ from froog.backends import DeviceError
 from froog.backends.base import Backend, DeviceBuffer, Layout, Program, Strided
 from froog.backends.gpu import calls
 from froog.backends.gpu.launch import Launch, Target
-from froog.backends.gpu.memory import Allocation, Pool
+from froog.backends.gpu.memory import Allocation, Pool, span
 from froog.backends.gpu.program import Command, GpuProgram
 from froog.compiler import strides as S
 from froog.compiler.graph import Node
@@ -101,14 +101,11 @@ class GpuBackend(Backend):
         self.raise_failure()
         if buffer.size == 0:
             return np.zeros(buffer.shape, buffer.dtype)
-        cell = self.cell(buffer.dtype)
-        reach = [(size - 1) * stride for size, stride in zip(buffer.shape, buffer.strides)]
-        behind, span = -sum(step for step in reach if step < 0), sum(map(abs, reach)) + 1
-        data = self.read(
-            buffer.allocation.memory, (buffer.offset - behind) * cell.itemsize, span * cell.itemsize
-        )
+        cell, cells = self.cell(buffer.dtype), span(buffer.shape, buffer.strides)
+        start = (buffer.offset + cells.start) * cell.itemsize
+        data = self.read(buffer.allocation.memory, start, len(cells) * cell.itemsize)
         strides = [stride * cell.itemsize for stride in buffer.strides]
-        view = np.ndarray(buffer.shape, cell, data, behind * cell.itemsize, strides)
+        view = np.ndarray(buffer.shape, cell, data, -cells.start * cell.itemsize, strides)
         return view.astype(buffer.dtype, order="C", copy=False)
 
     def raise_failure(self) -> None:

@@ -86,6 +86,7 @@ class Target:
     subgroup: int = 0  # lanes that can shuffle
     vector_bytes: int = 0  # in the widest load
     launch_cycles: int = 6144  # that one more launch costs
+    depthwise_tiles: bool = False  # whether depthwise convolution may go through shared memory
     emulated: bool = False  # by a CPU, where unrolled kernels take seconds to compile
 
 
@@ -108,6 +109,11 @@ class Launch:
     shared: list[tuple[str, str, int]] = field(default_factory=list)  # type, name and length
     checks: bool = False
     vectors: bool = False  # whether it needs its buffers to start at multiples of `Target.vector_bytes`
+    spans: dict[Storage, range] = field(default_factory=dict)  # of callers' views; see `cells`
+
+    def cells(self, storage: Storage) -> range:
+        """All that the kernel may touch of a buffer, counted from its first cell. It is never empty."""
+        return self.spans.get(storage, range(max(storage.size, 1)))
 
 
 def scratch_bytes(launches: Iterable[Launch]) -> int:

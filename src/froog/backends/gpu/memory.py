@@ -7,6 +7,13 @@ from collections.abc import Callable
 from typing import Any
 
 from froog.compiler.memory import ALIGNMENT
+from froog.dispatch import Shape
+
+
+def span(shape: Shape, strides: Shape) -> range:
+    """From the lowest to the highest cell of a view that is not empty, counted from its first."""
+    reach = [(size - 1) * stride for size, stride in zip(shape, strides)]
+    return range(sum(step for step in reach if step < 0), sum(step for step in reach if step > 0) + 1)
 
 
 class Pool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
@@ -13,12 +14,12 @@ from froog import reference
 from froog.backends.base import DeviceBuffer, Program
 from froog.backends.gpu.calls import step_launches
 from froog.backends.gpu.launch import SCRATCH, scratch_bytes
+from froog.backends.gpu.memory import Allocation, span
 from froog.compiler.plan import Call, Plan, Step, Storage
 from froog.dispatch import Buffer
 
 if TYPE_CHECKING:
     from froog.backends.gpu.backend import GpuBackend
-    from froog.backends.gpu.memory import Allocation
 
 Place = tuple[Any, int]  # device memory, and the number of a cell in it
 _ARENA = -1  # its place follows those of the slots, and it ends in the scratch memory
@@ -41,7 +42,8 @@ class _Compiled:
     def __init__(self, backend: GpuBackend, plan: Plan, vectors: bool) -> None:
         steps = [step for step in plan.setup + plan.steps if not _is_host(step)]
         by_step = {step: step_launches(step, backend.target, plan.eager, vectors) for step in steps}
-        self.launches = [launch for launches in by_step.values() for launch in launches]
+        spans = {view.storage: span(view.shape, view.strides) for view in plan.inputs if view.storage.size}
+        self.launches = [replace(launch, spans=spans) for launches in by_step.values() for launch in launches]
         self.arena_bytes = plan.arena_bytes + scratch_bytes(self.launches)
         self.checks = any(launch.checks for launch in self.launches)
         slots = {x.slot for launch in self.launches if launch.vectors for x in launch.buffers}

@@ -18,6 +18,7 @@ from froog.backends.gpu.backend import GpuBackend
 from froog.backends.gpu.memory import Allocation
 from froog.backends.gpu.program import Command
 from froog.backends.webgpu.dialect import MOST_GROUPS, WgslDialect, read_library
+from froog.backends.webgpu.windows import Windows
 from froog.compiler.memory import ALIGNMENT
 from froog.dispatch import Shape
 from froog.dtypes import DType
@@ -30,8 +31,9 @@ APPLE_LIMITS = {
     "max-compute-workgroup-size-x": 1024,
     "max-compute-workgroups-per-dimension": MOST_GROUPS,
 }
+_MOST_BYTES = _MOST_BOUND_BYTES = 2**32 - ALIGNMENT  # of a buffer and a binding: cells are counted in 32 bits
 _KINDS = ["DiscreteGPU", "IntegratedGPU", "Unknown", "CPU"]
-_MOST_BINDINGS = 8  # kept by one command; results and inputs take turns among a few buffers
+_MOST_KEPT = 8  # bind groups of one command; results and inputs take turns among a few buffers
 
 
 def _adapters(kind: str) -> list[Any]:
@@ -51,6 +53,7 @@ def _adapters(kind: str) -> list[Any]:
 class _Command:
     def __init__(self, backend: WebGpuBackend, launch: Launch, pipeline: Any, layout: Any) -> None:
         self.backend, self.launch, self.pipeline, self.layout = backend, launch, pipeline, layout
+        self.windows = backend.windows(launch)
         self.grid = min(launch.groups, MOST_GROUPS), -(-launch.groups // MOST_GROUPS)
         self.places: list[Any] = [None] * len(launch.buffers)
         self.known: dict[tuple[Any, ...], Any] = {}
@@ -63,24 +66,19 @@ class _Command:
     def find_bindings(self) -> Any:
         places = tuple(self.places)
         if places not in self.known:
-            if len(self.known) == _MOST_BINDINGS:
+            if len(self.known) == _MOST_KEPT:
                 del self.known[next(iter(self.known))]
             self.known[places] = self.new_bindings()
         self.bindings = self.known[places]
         return self.bindings
 
     def new_bindings(self) -> Any:
-        """A binding starts at an aligned byte; the kernel is told how many cells to skip from there."""
         backend, launch = self.backend, self.launch
         numbers, ranges = [launch.groups], []
-        for storage, (memory, first) in zip(launch.buffers, self.places):
-            itemsize = backend.cell(storage.dtype).itemsize
-            # The cells of a caller's view may lie anywhere in its memory, also before its first.
-            is_view = storage.slot is not None and storage.slot >= 0
-            start = 0 if is_view else first * itemsize // ALIGNMENT * ALIGNMENT
-            size = memory.size if is_view else (first + max(storage.size, 1)) * itemsize - start
-            numbers.append(first - start // itemsize)
-            ranges.append({"buffer": memory, "offset": start, "size": backend.bindable(size)})
+        for windows, (memory, first) in zip(self.windows, self.places):
+            skipped, stretches = windows.place(first)
+            numbers.append(skipped)
+            ranges += [{"buffer": memory, "offset": offset, "size": size} for offset, size in stretches]
         ranges += [{"buffer": backend.failure.memory}] * launch.checks
         numbers += launch.sizes
         numbers += [0] * (-len(numbers) % 4)
@@ -103,16 +101,20 @@ class WebGpuBackend(GpuBackend):
         self.description = f"{adapter.info['device']} ({adapter.info['backend_type']})"
         self.is_accelerator = adapter.info["adapter_type"] != "CPU"
         limits = {limit: min(most, adapter.limits[limit]) for limit, most in APPLE_LIMITS.items()}
-        for limit in ("max-buffer-size", "max-storage-buffer-binding-size"):
-            limits[limit] = min(adapter.limits[limit], 2**32 - ALIGNMENT)  # cells are counted in 32 bits
+        for limit, most in (
+            ("max-buffer-size", _MOST_BYTES),
+            ("max-storage-buffer-binding-size", _MOST_BOUND_BYTES),
+        ):
+            limits[limit] = min(adapter.limits[limit], most)
         features = ["shader-int64"] * (use_int64 and "shader-int64" in adapter.features)
         try:
             self.device: Any = adapter.request_device_sync(required_features=features, required_limits=limits)
         except (RuntimeError, wgpu.GPUError) as error:
             raise DeviceError(f"{name}: {self.description} cannot be opened: {error}") from error
-        self.largest_binding = limits["max-storage-buffer-binding-size"]
+        self.window_bytes = limits["max-storage-buffer-binding-size"] // ALIGNMENT * ALIGNMENT
+        self.most_bindings = limits["max-storage-buffers-per-shader-stage"]
         # A reduction's second launch may bind a partial result beside each buffer, and then the failure.
-        self.most_buffers = max((limits["max-storage-buffers-per-shader-stage"] - 1) // 2, 4)
+        self.most_buffers = max((self.most_bindings - 1) // 2, 4)
         self.dialect = WgslDialect(bool(features))
         self.library = read_library(
             resources.files("froog.backends.webgpu").joinpath("header.wgsl").read_text()
@@ -122,7 +124,9 @@ class WebGpuBackend(GpuBackend):
         # WebGPU does not tell how many multiprocessors there are. Too many costs less than too few.
         units = {"DiscreteGPU": 96, "CPU": 2}.get(adapter.info["adapter_type"], 24)
         shared = limits["max-compute-workgroup-storage-size"]
-        target = Target(self.dialect, units, shared_bytes=shared, emulated=not self.is_accelerator)
+        target = Target(
+            self.dialect, units, shared_bytes=shared, depthwise_tiles=True, emulated=not self.is_accelerator
+        )
         super().__init__(name, target, limits["max-buffer-size"] // ALIGNMENT * ALIGNMENT)
 
     def cell(self, dtype: DType) -> DType:
@@ -153,13 +157,19 @@ class WebGpuBackend(GpuBackend):
     def read(self, memory: Any, offset: int, nbytes: int) -> np.ndarray:
         return np.frombuffer(self.device.queue.read_buffer(memory, offset, nbytes), np.uint8)
 
-    def bindable(self, nbytes: int) -> int:
-        if nbytes > self.largest_binding:
+    def windows(self, launch: Launch) -> list[Windows]:
+        found = [
+            Windows(launch.cells(storage), self.cell(storage.dtype).itemsize, self.window_bytes)
+            for storage in launch.buffers
+        ]
+        if sum(windows.count for windows in found) + launch.checks > self.most_bindings:
+            total = sum(len(windows.cells) * windows.itemsize for windows in found)
             raise DeviceError(
-                f"{self.name}: a tensor takes {nbytes:,} bytes, but {self.description} lets a kernel see "
-                f"{self.largest_binding:,} of one; use smaller tensors or batches, or another device"
+                f"{self.name}: one kernel uses {len(found)} tensors of {total:,} bytes in all, but "
+                f"{self.description} lets it see {self.most_bindings} pieces of {self.window_bytes:,}; "
+                "use smaller tensors or batches, or another device"
             )
-        return nbytes
+        return found
 
     def uniform(self, numbers: np.ndarray) -> Any:
         return self.device.create_buffer_with_data(data=numbers, usage="UNIFORM")
@@ -169,14 +179,15 @@ class WebGpuBackend(GpuBackend):
         return self.device.create_bind_group(layout=layout, entries=entries)
 
     def source(self, launch: Launch) -> str:
-        return self.dialect.kernel(launch, self.library)
+        return self.dialect.kernel(launch, self.windows(launch), self.library)
 
     def commands(self, launches: Sequence[Launch]) -> list[Command]:
         return [_Command(self, launch, *self.pipeline(launch)) for launch in launches]
 
     def pipeline(self, launch: Launch) -> tuple[Any, Any]:
         if (source := self.source(launch)) not in self.pipelines:
-            device, kinds = self.device, ["uniform"] + ["storage"] * (len(launch.buffers) + launch.checks)
+            arrays = sum(windows.count for windows in self.windows(launch)) + launch.checks
+            device, kinds = self.device, ["uniform"] + ["storage"] * arrays
             entries = [
                 {"binding": number, "visibility": wgpu.ShaderStage.COMPUTE, "buffer": {"type": kind}}
                 for number, kind in enumerate(kinds)

@@ -9,6 +9,7 @@ import numpy as np
 
 from froog import dtypes
 from froog.backends.gpu import GpuDialect, Launch
+from froog.backends.webgpu.windows import Windows, accessors
 from froog.compiler.render import is_half
 from froog.dtypes import DType, is_float
 
@@ -110,13 +111,13 @@ class WgslDialect(GpuDialect):
         return f"round_{dtype.name}({text})" if is_half(dtype) else text
 
     def load(self, buffer: str, at: str, dtype: DType) -> str:
-        cell = f"{buffer}[{buffer}_first + {at}]"
+        cell = f"get_{buffer}({buffer}_first + {at})"
         return f"({cell} != 0u)" if dtype.kind == "b" else f"{cell}.x" if self.is_cut(dtype) else cell
 
     def store(self, buffer: str, at: str, value: str, dtype: DType) -> str:
         if self.is_cut(dtype):
             value = f"vec2({value}, {f'({value}) >> 31u' if dtype.kind == 'i' else '0u'})"
-        return f"{buffer}[{buffer}_first + {at}] = {f'u32({value})' if dtype.kind == 'b' else value};"
+        return f"set_{buffer}({buffer}_first + {at}, {f'u32({value})' if dtype.kind == 'b' else value});"
 
     def function(self, name: str, dtype: DType) -> str:
         return _BUILT_IN.get(name, name + "f")
@@ -142,19 +143,28 @@ class WgslDialect(GpuDialect):
     def check_index(self, value: str, size: str, wraps: bool) -> str:
         return f"check_index({value}, Wide({size}), {str(wraps).lower()})"
 
-    def kernel(self, launch: Launch, library: dict[str, str]) -> str:
-        """Binding 0 holds the number of groups, each buffer's first cell and the sizes. The buffers follow,
-        and then the record of a bad index."""
+    def kernel(self, launch: Launch, windows: list[Windows], library: dict[str, str]) -> str:
+        """Binding 0 holds the number of groups, each buffer's first cell and the sizes. The windows of the
+        buffers follow, and then the record of a bad index."""
         names = ["groups", *(f"b{number}_first" for number in range(len(launch.buffers)))]
         names += [f"n{number}" for number in range(len(launch.sizes))]
         lines = [f"@group(0) @binding(0) var<uniform> numbers: array<vec4<i32>, {-(-len(names) // 4)}>;"]
+        arrays, functions = [], []
+        for number, (storage, seen) in enumerate(zip(launch.buffers, windows)):
+            type = self.stored_type(storage.dtype)
+            arrays += [(name, type) for name in seen.names(f"b{number}")]
+            functions += seen.accessors(f"b{number}", type)
         # All are writable, since wgpu refuses one buffer that is bound in both ways.
-        cells = [(f"b{number}", self.stored_type(x.dtype)) for number, x in enumerate(launch.buffers)]
-        for binding, (name, type) in enumerate(cells + [("failure", "atomic<i32>")] * launch.checks, 1):
+        for binding, (name, type) in enumerate(arrays + [("failure", "atomic<i32>")] * launch.checks, 1):
             lines.append(f"@group(0) @binding({binding}) var<storage, read_write> {name}: array<{type}>;")
         for type, name, length in launch.shared:
             lines.append(f"var<workgroup> {name}: array<{type}, {length}>; const {name}_first = 0;")
-        lines += [f"alias Wide = {self.type(dtypes.int64)};", *_called(launch.body, library).values()]
+            functions += accessors([name], type, length)
+        lines += [
+            f"alias Wide = {self.type(dtypes.int64)};",
+            *functions,
+            *_called(launch.body, library).values(),
+        ]
         lines += [
             f"@compute @workgroup_size({launch.threads})",
             "fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) number: u32) {",
