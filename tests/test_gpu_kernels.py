@@ -217,10 +217,47 @@ def test_convolution_and_its_gradients(backend, image, filters, stride, padding,
     check(backend, [normal(*image), normal(*filters)], function, eager)
 
 
+@pytest.mark.parametrize(
+    ("image", "window", "stride", "padding", "dilation", "eager"),
+    [
+        ((2, 60, 15, 23), (3, 3), (1, 1), ((1, 1), (1, 1)), (1, 1), False),
+        ((1, 32, 15, 15), (5, 5), (2, 2), ((2, 1), (1, 2)), (1, 1), False),
+        ((2, 30, 8, 16), (3, 5), (1, 1), ((4, 0), (0, 4)), (2, 1), True),
+    ],
+    ids=["ragged", "strided", "dilated"],
+)
+def test_depthwise_tiles_in_shared_memory(backend, image, window, stride, padding, dilation, eager):
+    geometry = {"stride": stride, "padding": padding, "dilation": dilation, "groups": image[1]}
+
+    def function(op, x, w):
+        y = op.relu(op.conv(x, w, **geometry))
+        return [y, op.conv_input(y, w, shape=image, **geometry)]
+
+    launches = check(backend, [normal(*image), normal(image[1], 1, *window)], function, eager)
+    assert sum(bool(launch.shared) for launch in launches) == 2
+
+
+@pytest.mark.parametrize(
+    ("channels", "groups", "shares"),
+    [(3, 1, True), (3, 3, False), (32, 32, True)],
+    ids=["dense", "strips", "tiles"],
+)
+def test_an_infinite_weight_over_padding_gives_nan(backend, channels, groups, shares):
+    x, w = normal(1, channels, 8, 8), normal(channels, channels // groups, 3, 3)
+    w[1, 0, 0, 0] = w[2, 0, 2, 2] = np.inf
+    geometry = {"stride": (1, 1), "padding": ((1, 1), (1, 1)), "dilation": (1, 1), "groups": groups}
+    launches = check(backend, [x, w], lambda op, x, w: op.conv(x, w, **geometry))
+    assert any(launch.shared for launch in launches) == shares
+
+
 def test_kernels_unrolled_as_for_a_real_gpu(backend, monkeypatch):
     monkeypatch.setattr(backend, "target", dataclasses.replace(backend.target, emulated=False))
     arrays = [normal(20, 40), normal(40, 50)]
     check(backend, arrays, lambda op, a, b: [op.relu(op.matmul(a, b)), op.sum(b, axes=(1,))])
+    geometry = {"stride": (1, 1), "padding": ((1, 1), (1, 1)), "dilation": (1, 1), "groups": 32}
+    arrays = [normal(1, 32, 8, 8), normal(32, 1, 3, 3)]
+    launches = check(backend, arrays, lambda op, x, w: op.conv(x, w, **geometry))
+    assert any(launch.shared for launch in launches)
 
 
 # Arithmetic

@@ -202,19 +202,12 @@ def _tiled(
     w, (batches, m, n, k) = GpuWriter.of_call(call, target, generic), problem.sizes
     dialect, dtype = w.dialect, wide(call.inputs[0].storage.dtype)
     counts = [ceil_div(n, tile.columns), ceil_div(m, tile.rows), batches]
-    rest, numbers = "group", []
-    for count in map(w.count, counts):
-        numbers.append(w.let(f"{rest} % {count}"))
-        rest = w.let(f"{rest} / {count}")
-    left, top, batch = (
-        w.let(f"{numbers[0]} * {tile.columns}"),
-        w.let(f"{numbers[1]} * {tile.rows}"),
-        numbers[2],
-    )
+    tile_column, tile_row, batch, part_of_k = w.digits("group", counts)
+    left, top = w.let(f"{tile_column} * {tile.columns}"), w.let(f"{tile_row} * {tile.rows}")
     rows, columns = w.count(m), w.count(n)
     begin, end = "0", w.count(k)
     if partials:
-        begin = w.let(f"{rest} * {w.count(span)}")
+        begin = w.let(f"{part_of_k} * {w.count(span)}")
         end = w.let(w.smaller(f"{begin} + {w.count(span)}", end))
 
     a, b = _Slabs(w, "left", problem.a, tile, tile.rows), _Slabs(w, "right", problem.b, tile, tile.columns)
@@ -260,7 +253,7 @@ def _tiled(
                 f"sums[{r} * {each_row} + {c}]",
             )
             if partials:
-                w.put(partials, f"{rest} * {w.count(batches * m * n)} + {at}", value)
+                w.put(partials, f"{part_of_k} * {w.count(batches * m * n)} + {at}", value)
             else:
                 deliver(w, call, at, value)
     return w.launch(counts[0] * counts[1] * batches * ceil_div(k, span), tile.threads)

@@ -148,6 +148,14 @@ class GpuWriter(Writer):
     def smaller(self, a: str, b: str) -> str:
         return self.dialect.select(f"({a} < {b})", a, b)
 
+    def digits(self, number: str, counts: Sequence[int]) -> list[str]:
+        """`number` in the mixed radix of `counts`, lowest digit first, and then what is left of it."""
+        found = []
+        for count in map(self.count, counts):
+            found.append(self.let(f"{number} % {count}"))
+            number = self.let(f"{number} / {count}")
+        return [*found, number]
+
     def place(self, number: str, loops: Sequence[Atom]) -> None:
         """Set the variables of `loops` from `number`, which counts through them."""
         for depth, loop in enumerate(loops):

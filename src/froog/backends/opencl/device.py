@@ -92,6 +92,7 @@ class OpenCLBackend(GpuBackend):
             threads,
             shared_bytes=min(device.local_mem_size, 32768),
             vector_bytes=16,
+            depthwise_tiles=True,
             emulated=not self.is_accelerator,
         )
         super().__init__(f"opencl:{index}" if index else "opencl", target, device.max_mem_alloc_size)
