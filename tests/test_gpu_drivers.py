@@ -133,6 +133,16 @@ def test_kernels_from_users_take_numbers_and_name_mistakes(backend):
             device.execute_kernel(kernel, (4,), group, arguments)
 
 
+def test_debug_prints_each_new_kernel_once(backend, monkeypatch, capfd):
+    x = Tensor(np.ones(4321, np.float32), device=backend.name, requires_grad=False)
+    monkeypatch.setenv("DEBUG", "1")
+    first, second = (froog.jit(lambda x: x * x - x) for _ in range(2))
+    first(x)
+    assert first.source() in capfd.readouterr().err and "4321" in first.source()
+    second(x)
+    assert capfd.readouterr().err == ""
+
+
 def test_a_forked_child_is_told_why_it_cannot_use_the_device(backend, monkeypatch):
     x = Tensor([1.0], device=backend.name)
     monkeypatch.setattr(os, "getpid", lambda: -1)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -21,6 +22,12 @@ if TYPE_CHECKING:
     from froog.compiler.simplify import Builder
 
 Strided = tuple[Shape, int] | None  # an operand's strides and offset, if it has any
+
+
+def log_kernels(sources: Sequence[str]) -> None:
+    """Called with kernels that are about to be compiled."""
+    if sources and os.environ.get("DEBUG") == "1":
+        os.write(2, "\n".join(sources).encode())
 
 
 class DeviceBuffer:

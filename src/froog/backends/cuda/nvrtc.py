@@ -14,6 +14,7 @@ from typing import Any
 from cuda.bindings import nvrtc
 
 from froog.backends import DeviceError
+from froog.backends.base import log_kernels
 from froog.backends.cuda.driver import Gpu, check, cu
 from froog.compiler import store
 
@@ -72,6 +73,7 @@ class Kernels:
     def compile(self, kernels: Sequence[str]) -> None:
         with self._compiling:
             new = [x for x in dict.fromkeys(kernels) if x not in self._loaded and x not in self._compiled]
+            log_kernels(new)
             count = min(-(-len(new) // _PER_UNIT), 32)
             batches = [new[start::count] for start in range(count)]
             build = functools.partial(compile_source, architecture=self.gpu.architecture)

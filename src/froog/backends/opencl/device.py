@@ -15,6 +15,7 @@ import pyopencl
 
 from froog import dtypes
 from froog.backends import DeviceError
+from froog.backends.base import log_kernels
 from froog.backends.gpu import Launch, Target
 from froog.backends.gpu.backend import GpuBackend
 from froog.backends.gpu.program import Command
@@ -130,6 +131,7 @@ class OpenCLBackend(GpuBackend):
     def commands(self, launches: Sequence[Launch]) -> list[Command]:
         sources = [self.source(launch) for launch in launches]
         new = [source for source in dict.fromkeys(sources) if source not in self.compiled]
+        log_kernels(new)
         # Starting the compiler costs more than a kernel, so each thread takes several.
         parts = min(len(new) // 4, os.cpu_count() or 1, 8)
         with warnings.catch_warnings():

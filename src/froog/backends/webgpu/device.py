@@ -13,6 +13,7 @@ import wgpu
 
 from froog import dtypes
 from froog.backends import DeviceError
+from froog.backends.base import log_kernels
 from froog.backends.gpu import Launch, Target
 from froog.backends.gpu.backend import GpuBackend
 from froog.backends.gpu.memory import Allocation
@@ -186,6 +187,7 @@ class WebGpuBackend(GpuBackend):
 
     def pipeline(self, launch: Launch) -> tuple[Any, Any]:
         if (source := self.source(launch)) not in self.pipelines:
+            log_kernels([source])
             arrays = sum(windows.count for windows in self.windows(launch)) + launch.checks
             device, kinds = self.device, ["uniform"] + ["storage"] * arrays
             entries = [
