@@ -11,9 +11,13 @@ import pytest
 
 import froog
 from froog import backends
+from froog.backends.webgpu import limits
 
 # Idle threads of PyTorch spin, which starves the other test processes.
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+
+# wgpu then refuses any kernel of any test that a Mac would refuse.
+limits.CEILINGS["max-storage-buffers-per-shader-stage"] = limits.FEWEST_BINDINGS
 
 
 def _devices():

@@ -178,7 +178,7 @@ def test_webgpu_refuses_float64_by_name():
 def test_webgpu_is_held_to_the_limits_of_apple_gpus():
     """wgpu validates every kernel and dispatch of every test against these."""
     limits = opened("webgpu").device.limits
-    assert limits["max-storage-buffers-per-shader-stage"] <= 29
+    assert limits["max-storage-buffers-per-shader-stage"] == 8
     assert limits["max-compute-workgroup-storage-size"] <= 32768
     assert limits["max-compute-invocations-per-workgroup"] <= 1024
     assert limits["max-compute-workgroups-per-dimension"] <= 65535
@@ -195,13 +195,26 @@ def test_webgpu_splits_work_that_needs_more_buffers_or_groups_than_apple_allows(
     assert counting[-300:].numpy().tolist() == list(range(size - 300, size))
 
 
+def test_webgpu_shares_a_binding_among_more_partial_sums_than_apple_can_bind():
+    array = np.random.default_rng(0).standard_normal(100_000, np.float32)
+
+    def spread(x):
+        return sum(froog.sum(abs(x - centre)) for centre in range(9)) + froog.sum(x > 0)
+
+    jitted = froog.jit(spread)
+    total = jitted(Tensor(array, device=opened("webgpu").name, requires_grad=False))
+    assert total.item() == pytest.approx(spread(Tensor(array)).item(), rel=1e-5)
+    assert "b8_first" in jitted.source()  # a ninth buffer
+
+
 @pytest.fixture
 def narrow_bindings(monkeypatch):
     """A WebGPU device that binds 4 KiB at a time. wgpu refuses any binding that is larger."""
     opened("webgpu")
     from froog.backends.webgpu import device
 
-    monkeypatch.setattr(device, "_MOST_BOUND_BYTES", 4096)
+    monkeypatch.setitem(device.CEILINGS, "max-storage-buffer-binding-size", 4096)
+    monkeypatch.setitem(device.CEILINGS, "max-storage-buffers-per-shader-stage", 29)
     backend = device.WebGpuBackend("webgpu", 0)
     assert backend.device.limits["max-storage-buffer-binding-size"] == 4096
     monkeypatch.setitem(backends._opened, "webgpu", backend)

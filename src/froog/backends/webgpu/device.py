@@ -18,21 +18,13 @@ from froog.backends.gpu import Launch, Target
 from froog.backends.gpu.backend import GpuBackend
 from froog.backends.gpu.memory import Allocation
 from froog.backends.gpu.program import Command
-from froog.backends.webgpu.dialect import MOST_GROUPS, WgslDialect, read_library
-from froog.backends.webgpu.windows import Windows
+from froog.backends.webgpu.dialect import WgslDialect, read_library
+from froog.backends.webgpu.limits import CEILINGS, FEWEST_BINDINGS, MOST_GROUPS
+from froog.backends.webgpu.windows import Windows, windows_of
 from froog.compiler.memory import ALIGNMENT
 from froog.dispatch import Shape
 from froog.dtypes import DType
 
-# What wgpu reports for Apple GPUs. No device is asked for more, so wgpu enforces these everywhere.
-APPLE_LIMITS = {
-    "max-storage-buffers-per-shader-stage": 29,  # of Metal's 31, the sizes take one and wgpu another
-    "max-compute-workgroup-storage-size": 32768,
-    "max-compute-invocations-per-workgroup": 1024,
-    "max-compute-workgroup-size-x": 1024,
-    "max-compute-workgroups-per-dimension": MOST_GROUPS,
-}
-_MOST_BYTES = _MOST_BOUND_BYTES = 2**32 - ALIGNMENT  # of a buffer and a binding: cells are counted in 32 bits
 _KINDS = ["DiscreteGPU", "IntegratedGPU", "Unknown", "CPU"]
 _MOST_KEPT = 8  # bind groups of one command; results and inputs take turns among a few buffers
 
@@ -75,13 +67,15 @@ class _Command:
 
     def new_bindings(self) -> Any:
         backend, launch = self.backend, self.launch
-        numbers, ranges = [launch.groups], []
-        for windows, (memory, first) in zip(self.windows, self.places):
-            skipped, stretches = windows.place(first)
-            numbers.append(skipped)
+        firsts, ranges = [first for _, first in self.places], []
+        for windows in self.windows:
+            memory, first = self.places[windows.buffers[0]]
+            start, stretches = windows.place(first)
+            for number in windows.buffers:
+                firsts[number] -= start
             ranges += [{"buffer": memory, "offset": offset, "size": size} for offset, size in stretches]
         ranges += [{"buffer": backend.failure.memory}] * launch.checks
-        numbers += launch.sizes
+        numbers = [launch.groups, *firsts, *launch.sizes]
         numbers += [0] * (-len(numbers) % 4)
         if numbers != self.uniform[0]:
             self.uniform = numbers, backend.uniform(np.array(numbers, np.int32))
@@ -101,12 +95,7 @@ class WebGpuBackend(GpuBackend):
         adapter = adapters[index]
         self.description = f"{adapter.info['device']} ({adapter.info['backend_type']})"
         self.is_accelerator = adapter.info["adapter_type"] != "CPU"
-        limits = {limit: min(most, adapter.limits[limit]) for limit, most in APPLE_LIMITS.items()}
-        for limit, most in (
-            ("max-buffer-size", _MOST_BYTES),
-            ("max-storage-buffer-binding-size", _MOST_BOUND_BYTES),
-        ):
-            limits[limit] = min(adapter.limits[limit], most)
+        limits = {limit: min(most, adapter.limits[limit]) for limit, most in CEILINGS.items()}
         features = ["shader-int64"] * (use_int64 and "shader-int64" in adapter.features)
         try:
             self.device: Any = adapter.request_device_sync(required_features=features, required_limits=limits)
@@ -114,8 +103,8 @@ class WebGpuBackend(GpuBackend):
             raise DeviceError(f"{name}: {self.description} cannot be opened: {error}") from error
         self.window_bytes = limits["max-storage-buffer-binding-size"] // ALIGNMENT * ALIGNMENT
         self.most_bindings = limits["max-storage-buffers-per-shader-stage"]
-        # A reduction's second launch may bind a partial result beside each buffer, and then the failure.
-        self.most_buffers = max((self.most_bindings - 1) // 2, 4)
+        # One binding is kept for partial results or a bad index, and given enough, half for second windows.
+        self.most_buffers = max((self.most_bindings - 1) // 2, FEWEST_BINDINGS - 1)
         self.dialect = WgslDialect(bool(features))
         self.library = read_library(
             resources.files("froog.backends.webgpu").joinpath("header.wgsl").read_text()
@@ -135,9 +124,9 @@ class WebGpuBackend(GpuBackend):
             raise DeviceError(f"{self.name}: WebGPU has no float64; convert with astype('float32')")
         if dtype.itemsize >= 4:
             return dtype
-        return (
-            dtypes.float32 if dtypes.is_float(dtype) else dtypes.int32 if dtype.kind == "i" else dtypes.uint32
-        )
+        if dtypes.is_float(dtype):
+            return dtypes.float32
+        return dtypes.int32 if dtype.kind == "i" else dtypes.uint32
 
     def fill(self, allocation: Allocation, first: int, array: np.ndarray) -> None:
         if self.dialect.is_cut(array.dtype) and (array.astype(f"{array.dtype.kind}4") != array).any():
@@ -159,18 +148,16 @@ class WebGpuBackend(GpuBackend):
         return np.frombuffer(self.device.queue.read_buffer(memory, offset, nbytes), np.uint8)
 
     def windows(self, launch: Launch) -> list[Windows]:
-        found = [
-            Windows(launch.cells(storage), self.cell(storage.dtype).itemsize, self.window_bytes)
-            for storage in launch.buffers
-        ]
-        if sum(windows.count for windows in found) + launch.checks > self.most_bindings:
-            total = sum(len(windows.cells) * windows.itemsize for windows in found)
-            raise DeviceError(
-                f"{self.name}: one kernel uses {len(found)} tensors of {total:,} bytes in all, but "
-                f"{self.description} lets it see {self.most_bindings} pieces of {self.window_bytes:,}; "
-                "use smaller tensors or batches, or another device"
-            )
-        return found
+        for share in (False, True):
+            found = windows_of(launch, self.cell, self.window_bytes, share)
+            if sum(windows.count for windows in found) + launch.checks <= self.most_bindings:
+                return found
+        total = sum(len(launch.cells(x)) * self.cell(x.dtype).itemsize for x in launch.buffers)
+        raise DeviceError(
+            f"{self.name}: one kernel uses {len(launch.buffers)} tensors of {total:,} bytes in all, but "
+            f"{self.description} lets it see {self.most_bindings} pieces of {self.window_bytes:,}; "
+            "use smaller tensors or batches, or another device"
+        )
 
     def uniform(self, numbers: np.ndarray) -> Any:
         return self.device.create_buffer_with_data(data=numbers, usage="UNIFORM")

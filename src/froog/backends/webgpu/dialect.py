@@ -9,6 +9,7 @@ import numpy as np
 
 from froog import dtypes
 from froog.backends.gpu import GpuDialect, Launch
+from froog.backends.webgpu.limits import MOST_GROUPS
 from froog.backends.webgpu.windows import Windows, accessors
 from froog.compiler.render import is_half
 from froog.dtypes import DType, is_float
@@ -19,7 +20,6 @@ _LOGICAL = {
     "less": "!{} & {}", "less_equal": "!{} | {}",
 }  # fmt: skip
 _OVERFLOWING = ("add", "subtract", "multiply", "negative", "quotient", "shift_up")
-MOST_GROUPS = 65535  # along one axis of a dispatch
 
 
 class WgslDialect(GpuDialect):
@@ -40,13 +40,9 @@ class WgslDialect(GpuDialect):
         return dtype.kind + ("64" if dtype.itemsize == 8 and self.has_int64 else "32")
 
     def stored_type(self, dtype: DType) -> str:
-        return (
-            "u32"
-            if dtype.kind == "b"
-            else f"vec2<{self.type(dtype)}>"
-            if self.is_cut(dtype)
-            else self.type(dtype)
-        )
+        if dtype.kind == "b":
+            return "u32"
+        return f"vec2<{self.type(dtype)}>" if self.is_cut(dtype) else self.type(dtype)
 
     def declare(self, type: str, name: str, value: str) -> str:
         return f"let {name}: {type} = {value};"
@@ -150,16 +146,16 @@ class WgslDialect(GpuDialect):
         names += [f"n{number}" for number in range(len(launch.sizes))]
         lines = [f"@group(0) @binding(0) var<uniform> numbers: array<vec4<i32>, {-(-len(names) // 4)}>;"]
         arrays, functions = [], []
-        for number, (storage, seen) in enumerate(zip(launch.buffers, windows)):
-            type = self.stored_type(storage.dtype)
-            arrays += [(name, type) for name in seen.names(f"b{number}")]
-            functions += seen.accessors(f"b{number}", type)
+        for seen in windows:
+            type = self.stored_type(launch.buffers[seen.buffers[0]].dtype)
+            arrays += [(name, type) for name in seen.arrays]
+            functions += seen.accessors(type)
         # All are writable, since wgpu refuses one buffer that is bound in both ways.
         for binding, (name, type) in enumerate(arrays + [("failure", "atomic<i32>")] * launch.checks, 1):
             lines.append(f"@group(0) @binding({binding}) var<storage, read_write> {name}: array<{type}>;")
         for type, name, length in launch.shared:
             lines.append(f"var<workgroup> {name}: array<{type}, {length}>; const {name}_first = 0;")
-            functions += accessors([name], type, length)
+            functions += accessors(name, [name], type, length)
         lines += [
             f"alias Wide = {self.type(dtypes.int64)};",
             *functions,
