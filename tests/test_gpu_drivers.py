@@ -131,6 +131,21 @@ def test_kernels_from_users_take_numbers_and_name_mistakes(backend):
     for group, arguments in [((2,), [buffer]), ((2,), [np.ones(4), 1.0]), ((2**20,), [buffer, 1.0])]:
         with pytest.raises(froog.DeviceError, match="execute_kernel"):
             device.execute_kernel(kernel, (4,), group, arguments)
+    for grid in [(), (-4,), (4, 1, 1, 1), (2**40,)]:
+        with pytest.raises(froog.DeviceError, match="the grid must be one to three sizes"):
+            device.execute_kernel(kernel, grid, None, [buffer, 1.0])
+    with pytest.raises(froog.DeviceError, match="must come from compile_kernel"):
+        device.execute_kernel(SCALE[backend.name], (4,), None, [buffer, 1.0])
+
+
+def test_webgpu_refuses_a_users_launch_that_it_cannot_honour():
+    device = froog.Device(opened("webgpu").name)
+    kernel, buffer = device.compile_kernel(SCALE["webgpu"], "scale"), device.upload_tensor([1, 2, 3, 4])
+    with pytest.raises(froog.DeviceError, match="no float64"):
+        device.execute_kernel(kernel, (4,), None, [buffer, np.float64(2)])
+    with pytest.raises(froog.DeviceError, match="65535"):
+        device.execute_kernel(kernel, (2**20,), None, [buffer, 2.0])
+    assert device.download_tensor(buffer).tolist() == [1, 2, 3, 4]
 
 
 def test_debug_prints_each_new_kernel_once(backend, monkeypatch, capfd):
@@ -173,6 +188,15 @@ def test_metal_needs_a_mac():
 def test_webgpu_refuses_float64_by_name():
     with pytest.raises(froog.DeviceError, match="float64"):
         Tensor(np.ones(2, np.float64), device=opened("webgpu").name, dtype=froog.float64)
+
+
+def test_a_device_without_float64_refuses_it_inside_a_fused_kernel(backend, mode, monkeypatch):
+    if backend.name == "opencl":
+        monkeypatch.setattr(backend, "has_doubles", False)
+    x = Tensor([[1.0, 2.0], [3.0, 4.0]], device=backend.name, requires_grad=False)
+    for before in (lambda x: x, lambda x: x @ x):
+        with pytest.raises(froog.DeviceError, match="no float64"):
+            mode(lambda x, before=before: (before(x).astype("float64") + 1e10).astype("float32"))(x)
 
 
 def test_webgpu_is_held_to_the_limits_of_apple_gpus():

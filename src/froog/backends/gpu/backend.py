@@ -19,9 +19,9 @@ from froog.backends.gpu.memory import Allocation, Pool, span
 from froog.backends.gpu.program import Command, GpuProgram
 from froog.compiler import strides as S
 from froog.compiler.graph import Node
-from froog.compiler.plan import Plan
+from froog.compiler.plan import Kernel, Plan
 from froog.compiler.simplify import Builder
-from froog.dispatch import Buffer
+from froog.dispatch import Buffer, Shape
 from froog.dtypes import DType
 
 # What a kernel's `check_index` leaves about the first bad index.
@@ -29,6 +29,8 @@ _FAILURE = np.dtype([("failed", "i4"), ("wraps", "i4"), ("value", "i8"), ("size"
 
 
 class GpuBackend(Backend):
+    user_kernel_type: type  # of what `compile_user_kernel` returns
+
     def __init__(self, name: str, target: Target, largest: int) -> None:
         """`largest` is the most bytes that one buffer can have."""
         self.name, self.target = name, target
@@ -66,6 +68,10 @@ class GpuBackend(Backend):
 
     @abstractmethod
     def submit(self, commands: Sequence[Any]) -> None: ...
+
+    @abstractmethod
+    def start_user_kernel(self, kernel: Any, grid: Shape, group: Shape | None, arguments: list[Any]) -> None:
+        """Each argument is device memory or a NumPy scalar."""
 
     def cell(self, dtype: DType) -> DType:
         """The type that memory holds for `dtype`. One that the device cannot support is a DeviceError."""
@@ -139,12 +145,32 @@ class GpuBackend(Backend):
 
     def build(self, plan: Plan) -> Program:
         self.check_process()
+        for step in plan.setup + plan.steps:
+            kernel = step if isinstance(step, Kernel) else step.epilogue
+            for expr in kernel.expressions() if kernel else ():
+                self.cell(expr.dtype)  # refuses a type even if fusion keeps it out of memory
         return GpuProgram(self, plan)
 
+    def launch_user_kernel(
+        self, kernel: Any, grid: Shape, group: Shape | None, buffers: Sequence[Any]
+    ) -> None:
+        if not isinstance(kernel, self.user_kernel_type):
+            raise DeviceError(
+                f"execute_kernel: the kernel must come from compile_kernel on {self.name}, "
+                f"but it is a {type(kernel).__name__}"
+            )
+        for name, sizes, least in (("grid", grid, 0), ("group", group or (1,), 1)):
+            if not 1 <= len(sizes) <= 3 or not all(least <= size < 2**32 for size in sizes):
+                raise DeviceError(
+                    f"execute_kernel: the {name} must be one to three sizes from {least} to 2**32 - 1, "
+                    f"not {sizes}"
+                )
+        self.start_user_kernel(kernel, grid, group, [self.user_argument(value) for value in buffers])
+
     def user_argument(self, value: Any) -> Any:
-        """The memory of a buffer, or a number as a NumPy scalar, for `launch_user_kernel`."""
+        """The memory of a buffer, or a number as a NumPy scalar."""
         if isinstance(value, np.generic):
-            return value
+            return value.astype(self.cell(value.dtype))
         if isinstance(value, (int, float)):
             return np.int32(value) if isinstance(value, int) else np.float32(value)
         if not isinstance(value, DeviceBuffer) or value.backend is not self:

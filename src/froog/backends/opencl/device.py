@@ -60,6 +60,8 @@ class _Command:
 
 
 class OpenCLBackend(GpuBackend):
+    user_kernel_type = cl.Kernel
+
     def __init__(self, index: int) -> None:
         devices = _devices()
         if index >= len(devices):
@@ -162,10 +164,7 @@ class OpenCLBackend(GpuBackend):
         except cl.Error as error:
             raise DeviceError(f"compile_kernel: no kernel {name!r} could be built: {error}") from None
 
-    def launch_user_kernel(
-        self, kernel: Any, grid: Shape, group: Shape | None, buffers: Sequence[Any]
-    ) -> None:
-        arguments = [self.user_argument(buffer) for buffer in buffers]
+    def start_user_kernel(self, kernel: Any, grid: Shape, group: Shape | None, arguments: list[Any]) -> None:
         if len(arguments) != kernel.num_args:
             raise DeviceError(
                 f"execute_kernel: the kernel takes {kernel.num_args} arguments, not {len(arguments)}"

@@ -6,10 +6,11 @@ import os
 import re
 from collections.abc import Sequence
 from importlib import resources
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import wgpu
+from wgpu.backends.wgpu_native import ffi, lib
 
 from froog import dtypes
 from froog.backends import DeviceError
@@ -47,7 +48,7 @@ class _Command:
     def __init__(self, backend: WebGpuBackend, launch: Launch, pipeline: Any, layout: Any) -> None:
         self.backend, self.launch, self.pipeline, self.layout = backend, launch, pipeline, layout
         self.windows = backend.windows(launch)
-        self.grid = min(launch.groups, MOST_GROUPS), -(-launch.groups // MOST_GROUPS)
+        self.grid = min(launch.groups, MOST_GROUPS), -(-launch.groups // MOST_GROUPS), 1
         self.places: list[Any] = [None] * len(launch.buffers)
         self.known: dict[tuple[Any, ...], Any] = {}
         self.uniform: tuple[list[int], Any] = [], None
@@ -82,8 +83,14 @@ class _Command:
         return backend.bind_group(self.layout, [{"buffer": self.uniform[1]}, *ranges])
 
 
+class _UserKernel(NamedTuple):
+    pipeline: Any
+    group: Shape | None  # its @workgroup_size, if that is written in numbers
+
+
 class WebGpuBackend(GpuBackend):
     smallest_cell = 4
+    user_kernel_type = _UserKernel
 
     def __init__(self, kind: str, index: int, use_int64: bool = True) -> None:
         adapters, name = _adapters(kind), f"{kind}:{index}" if index else kind
@@ -195,10 +202,12 @@ class WebGpuBackend(GpuBackend):
     def dispatch(self, work: Sequence[tuple[Any, Any, Sequence[int]]]) -> None:
         encoder = self.device.create_command_encoder()
         compute = encoder.begin_compute_pass()
+        # wgpu's methods cost more than these C calls, which only record: `finish` reports any mistake.
+        handle = compute._internal
         for pipeline, bindings, grid in work:
-            compute.set_pipeline(pipeline)
-            compute.set_bind_group(0, bindings)
-            compute.dispatch_workgroups(*grid)
+            lib.wgpuComputePassEncoderSetPipeline(handle, pipeline._internal)
+            lib.wgpuComputePassEncoderSetBindGroup(handle, 0, bindings._internal, 0, ffi.NULL)
+            lib.wgpuComputePassEncoderDispatchWorkgroups(handle, *grid)
         compute.end()
         self.device.queue.submit([encoder.finish()])
 
@@ -211,21 +220,21 @@ class WebGpuBackend(GpuBackend):
                 f"compile_kernel: no kernel {name!r} could be built from this WGSL: {error}"
             ) from None
         size = re.search(rf"@workgroup_size\(([\d\s,]+)\)(?:\s*@compute)?\s*fn\s+{re.escape(name)}\b", source)
-        return pipeline, size and tuple(map(int, re.findall(r"\d+", size[1])))
+        return _UserKernel(pipeline, tuple(map(int, re.findall(r"\d+", size[1]))) if size else None)
 
-    def launch_user_kernel(
-        self, kernel: Any, grid: Shape, group: Shape | None, buffers: Sequence[Any]
-    ) -> None:
+    def start_user_kernel(self, kernel: Any, grid: Shape, group: Shape | None, arguments: list[Any]) -> None:
         pipeline, declared = kernel
         if not (declared or group):
             raise DeviceError("execute_kernel: give the kernel's @workgroup_size as the group")
         sizes = [(*size, 1, 1, 1)[:3] for size in (declared, group) if size]
         if sizes[0] != sizes[-1]:
             raise DeviceError(f"execute_kernel: the kernel's @workgroup_size is {declared}, not {group}")
-        values = map(self.user_argument, buffers)
-        ranges = [{"buffer": self.uniform(np.array([x])) if isinstance(x, np.generic) else x} for x in values]
+        ranges = [
+            {"buffer": self.uniform(np.array([x])) if isinstance(x, np.generic) else x} for x in arguments
+        ]
+        groups = [-(-count // size) for count, size in zip((*grid, 1, 1), sizes[0])]
         try:
             bindings = self.bind_group(pipeline.get_bind_group_layout(0), ranges)
-            self.dispatch([(pipeline, bindings, [-(-count // size) for count, size in zip(grid, sizes[0])])])
+            self.dispatch([(pipeline, bindings, groups)])
         except wgpu.GPUError as error:
             raise DeviceError(f"execute_kernel: {error}") from None
