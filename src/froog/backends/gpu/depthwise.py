@@ -175,7 +175,7 @@ class _Depthwise:
             self.start_sums()
             with w.repeat("0", str(down.taps), unroll=min(down.taps, 7)) as r:
                 point = w.let(f"{down.point(own_row, r)} + {-tile.cells_down.start * down.period}")
-                with w.block(f"if ({point} % {down.period} == 0)"):
+                with w.block(f"if (({point} >= 0) & ({point} % {down.period} == 0))"):
                     self.add_row(
                         lambda tap: shared_tap(r, str(tap)),
                         lambda cell: shared_cell(f"{point} / {down.period}", f"{first} + {cell}"),
