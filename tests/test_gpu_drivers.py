@@ -103,10 +103,19 @@ def test_a_bad_index_is_reported_once(backend):
     assert x.numpy().tolist() == [1, 2, 3]
 
 
-def test_opencl_does_not_contract_products_into_sums():
+def test_products_are_not_contracted_into_sums(backend):
     a, b = np.random.default_rng(0).standard_normal((2, 1000), np.float32)
-    tensors = [Tensor(x, device=opened("opencl").name) for x in (a, b, a * b)]
+    tensors = [Tensor(x, device=backend.name) for x in (a, b, a * b)]
     assert not froog.jit(lambda a, b, product: a * b - product)(*tensors).numpy().any()
+
+
+def test_drivers_do_not_apply_the_algebra_of_real_numbers(backend):
+    def identities(x):
+        return froog.stack([x - x, x * 0, 0 / x, x.sqrt() * x.sqrt(), (x + 1e10) - 1e10])
+
+    array = np.array([np.nan, np.inf, 0, 1, -4], np.float32)
+    found = froog.jit(identities)(Tensor(array, device=backend.name, requires_grad=False))
+    np.testing.assert_allclose(found.numpy(), identities(Tensor(array)).numpy(), rtol=1e-6)
 
 
 SCALE = {

@@ -129,6 +129,9 @@ class WgslDialect(GpuDialect):
         if op in ("less", "less_equal") and is_float(dtype):
             # Or a driver turns the choice that follows into a maximum, which drops NaN.
             return f"({super().arithmetic(op, args, dtype)}) & !(is_nan({args[0]}) | is_nan({args[1]}))"
+        if op in ("add", "subtract", "multiply", "divide") and is_float(dtype):
+            # Or a driver rewrites x - x, 0 * x or a * b + c, and not alike in every kernel.
+            args = [f"disguised({args[0]}, zero)", f"disguised({args[1]}, zero * 2u)"]
         if op in ("shift_up", "shift_down"):
             args = [args[0], f"u32({args[1]})"]
         if op == "negative" and dtype.kind == "u":
@@ -167,7 +170,7 @@ class WgslDialect(GpuDialect):
             *(f"  let {name} = numbers[{place // 4}][{place % 4}];" for place, name in enumerate(names)),
             f"  let group = i32(id.y) * {MOST_GROUPS} + i32(id.x);",
             "  let lane = i32(number);",
-            "  let zero = id.z;",
+            "  let zero = id.z;",  # which the compiler cannot know
             "  if (group >= groups) { return; }",
         ]
         return "\n".join([*lines, launch.body, "}", ""])

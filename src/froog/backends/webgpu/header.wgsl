@@ -4,6 +4,11 @@ fn from_bits(bits: u32) -> f32 {
   return bitcast<f32>(bits);
 }
 
+// x itself, but the compiler cannot tell.
+fn disguised(x: f32, zero: u32) -> f32 {
+  return bitcast<f32>(bitcast<u32>(x) | zero);
+}
+
 fn is_nan(x: f32) -> bool {
   return (bitcast<u32>(x) & 0x7fffffffu) > 0x7f800000u;
 }
