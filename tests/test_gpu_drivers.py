@@ -103,10 +103,19 @@ def test_a_bad_index_is_reported_once(backend):
     assert x.numpy().tolist() == [1, 2, 3]
 
 
-def test_opencl_does_not_contract_products_into_sums():
+def test_products_are_not_contracted_into_sums(backend):
     a, b = np.random.default_rng(0).standard_normal((2, 1000), np.float32)
-    tensors = [Tensor(x, device=opened("opencl").name) for x in (a, b, a * b)]
+    tensors = [Tensor(x, device=backend.name) for x in (a, b, a * b)]
     assert not froog.jit(lambda a, b, product: a * b - product)(*tensors).numpy().any()
+
+
+def test_drivers_do_not_apply_the_algebra_of_real_numbers(backend):
+    def identities(x):
+        return froog.stack([x - x, x * 0, 0 / x, x.sqrt() * x.sqrt(), (x + 1e10) - 1e10])
+
+    array = np.array([np.nan, np.inf, 0, 1, -4], np.float32)
+    found = froog.jit(identities)(Tensor(array, device=backend.name, requires_grad=False))
+    np.testing.assert_allclose(found.numpy(), identities(Tensor(array)).numpy(), rtol=1e-6)
 
 
 SCALE = {
@@ -131,6 +140,31 @@ def test_kernels_from_users_take_numbers_and_name_mistakes(backend):
     for group, arguments in [((2,), [buffer]), ((2,), [np.ones(4), 1.0]), ((2**20,), [buffer, 1.0])]:
         with pytest.raises(froog.DeviceError, match="execute_kernel"):
             device.execute_kernel(kernel, (4,), group, arguments)
+    for grid in [(), (-4,), (4, 1, 1, 1), (2**40,)]:
+        with pytest.raises(froog.DeviceError, match="the grid must be one to three sizes"):
+            device.execute_kernel(kernel, grid, None, [buffer, 1.0])
+    with pytest.raises(froog.DeviceError, match="must come from compile_kernel"):
+        device.execute_kernel(SCALE[backend.name], (4,), None, [buffer, 1.0])
+
+
+def test_webgpu_refuses_a_users_launch_that_it_cannot_honour():
+    device = froog.Device(opened("webgpu").name)
+    kernel, buffer = device.compile_kernel(SCALE["webgpu"], "scale"), device.upload_tensor([1, 2, 3, 4])
+    with pytest.raises(froog.DeviceError, match="no float64"):
+        device.execute_kernel(kernel, (4,), None, [buffer, np.float64(2)])
+    with pytest.raises(froog.DeviceError, match="65535"):
+        device.execute_kernel(kernel, (2**20,), None, [buffer, 2.0])
+    assert device.download_tensor(buffer).tolist() == [1, 2, 3, 4]
+
+
+def test_debug_prints_each_new_kernel_once(backend, monkeypatch, capfd):
+    x = Tensor(np.ones(4321, np.float32), device=backend.name, requires_grad=False)
+    monkeypatch.setenv("DEBUG", "1")
+    first, second = (froog.jit(lambda x: x * x - x) for _ in range(2))
+    first(x)
+    assert first.source() in capfd.readouterr().err and "4321" in first.source()
+    second(x)
+    assert capfd.readouterr().err == ""
 
 
 def test_a_forked_child_is_told_why_it_cannot_use_the_device(backend, monkeypatch):
@@ -165,10 +199,19 @@ def test_webgpu_refuses_float64_by_name():
         Tensor(np.ones(2, np.float64), device=opened("webgpu").name, dtype=froog.float64)
 
 
+def test_a_device_without_float64_refuses_it_inside_a_fused_kernel(backend, mode, monkeypatch):
+    if backend.name == "opencl":
+        monkeypatch.setattr(backend, "has_doubles", False)
+    x = Tensor([[1.0, 2.0], [3.0, 4.0]], device=backend.name, requires_grad=False)
+    for before in (lambda x: x, lambda x: x @ x):
+        with pytest.raises(froog.DeviceError, match="no float64"):
+            mode(lambda x, before=before: (before(x).astype("float64") + 1e10).astype("float32"))(x)
+
+
 def test_webgpu_is_held_to_the_limits_of_apple_gpus():
     """wgpu validates every kernel and dispatch of every test against these."""
     limits = opened("webgpu").device.limits
-    assert limits["max-storage-buffers-per-shader-stage"] <= 29
+    assert limits["max-storage-buffers-per-shader-stage"] == 8
     assert limits["max-compute-workgroup-storage-size"] <= 32768
     assert limits["max-compute-invocations-per-workgroup"] <= 1024
     assert limits["max-compute-workgroups-per-dimension"] <= 65535
@@ -183,3 +226,57 @@ def test_webgpu_splits_work_that_needs_more_buffers_or_groups_than_apple_allows(
     size = 65_536 * 256 + 3
     counting = froog.arange(size, dtype=froog.int32, device=device)
     assert counting[-300:].numpy().tolist() == list(range(size - 300, size))
+
+
+def test_webgpu_shares_a_binding_among_more_partial_sums_than_apple_can_bind():
+    array = np.random.default_rng(0).standard_normal(100_000, np.float32)
+
+    def spread(x):
+        return sum(froog.sum(abs(x - centre)) for centre in range(9)) + froog.sum(x > 0)
+
+    jitted = froog.jit(spread)
+    total = jitted(Tensor(array, device=opened("webgpu").name, requires_grad=False))
+    assert total.item() == pytest.approx(spread(Tensor(array)).item(), rel=1e-5)
+    assert "b8_first" in jitted.source()  # a ninth buffer
+
+
+@pytest.fixture
+def narrow_bindings(monkeypatch):
+    """A WebGPU device that binds 4 KiB at a time. wgpu refuses any binding that is larger."""
+    opened("webgpu")
+    from froog.backends.webgpu import device
+
+    monkeypatch.setitem(device.CEILINGS, "max-storage-buffer-binding-size", 4096)
+    monkeypatch.setitem(device.CEILINGS, "max-storage-buffers-per-shader-stage", 29)
+    backend = device.WebGpuBackend("webgpu", 0)
+    assert backend.device.limits["max-storage-buffer-binding-size"] == 4096
+    monkeypatch.setitem(backends._opened, "webgpu", backend)
+
+
+def test_webgpu_trains_a_tensor_that_is_larger_than_a_binding(narrow_bindings, mode):
+    rng = np.random.default_rng(0)
+    start, tokens = rng.standard_normal((130, 20), np.float32), np.array([0, 129, 51, 52, 103, 51])
+
+    def trained(device):
+        table, ids = Tensor(start, device=device, requires_grad=True), Tensor(tokens, device=device)
+        optimizer = optim.SGD([table], lr=0.1)
+
+        @mode
+        def step(ids):
+            F.cross_entropy(table[ids] @ table.T / 20, ids).backward()
+            optimizer.step()
+
+        step(ids)
+        step(ids)
+        return table.numpy()
+
+    np.testing.assert_allclose(trained("webgpu"), trained("cpu"), atol=1e-5)
+
+
+def test_webgpu_binds_only_what_a_view_reaches_and_names_what_is_too_much(narrow_bindings):
+    array = np.arange(50_000, dtype=np.float32)  # more than all bindings together
+    x = Tensor(array, device="webgpu")
+    for view in (slice(0, 1024), slice(40_063, 41_087), slice(49_999, 45_000, -3), slice(49_999, None)):
+        np.testing.assert_array_equal((-x[view]).numpy(), -array[view])
+    with pytest.raises(froog.DeviceError, match="400,000 bytes in all.* pieces of 4,096; use smaller"):
+        froog.negative(x)

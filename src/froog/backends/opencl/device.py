@@ -15,6 +15,7 @@ import pyopencl
 
 from froog import dtypes
 from froog.backends import DeviceError
+from froog.backends.base import log_kernels
 from froog.backends.gpu import Launch, Target
 from froog.backends.gpu.backend import GpuBackend
 from froog.backends.gpu.program import Command
@@ -59,6 +60,8 @@ class _Command:
 
 
 class OpenCLBackend(GpuBackend):
+    user_kernel_type = cl.Kernel
+
     def __init__(self, index: int) -> None:
         devices = _devices()
         if index >= len(devices):
@@ -92,6 +95,7 @@ class OpenCLBackend(GpuBackend):
             threads,
             shared_bytes=min(device.local_mem_size, 32768),
             vector_bytes=16,
+            depthwise_tiles=True,
             emulated=not self.is_accelerator,
         )
         super().__init__(f"opencl:{index}" if index else "opencl", target, device.max_mem_alloc_size)
@@ -129,6 +133,7 @@ class OpenCLBackend(GpuBackend):
     def commands(self, launches: Sequence[Launch]) -> list[Command]:
         sources = [self.source(launch) for launch in launches]
         new = [source for source in dict.fromkeys(sources) if source not in self.compiled]
+        log_kernels(new)
         # Starting the compiler costs more than a kernel, so each thread takes several.
         parts = min(len(new) // 4, os.cpu_count() or 1, 8)
         with warnings.catch_warnings():
@@ -159,10 +164,7 @@ class OpenCLBackend(GpuBackend):
         except cl.Error as error:
             raise DeviceError(f"compile_kernel: no kernel {name!r} could be built: {error}") from None
 
-    def launch_user_kernel(
-        self, kernel: Any, grid: Shape, group: Shape | None, buffers: Sequence[Any]
-    ) -> None:
-        arguments = [self.user_argument(buffer) for buffer in buffers]
+    def start_user_kernel(self, kernel: Any, grid: Shape, group: Shape | None, arguments: list[Any]) -> None:
         if len(arguments) != kernel.num_args:
             raise DeviceError(
                 f"execute_kernel: the kernel takes {kernel.num_args} arguments, not {len(arguments)}"

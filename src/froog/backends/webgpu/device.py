@@ -6,32 +6,28 @@ import os
 import re
 from collections.abc import Sequence
 from importlib import resources
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import wgpu
+from wgpu.backends.wgpu_native import ffi, lib
 
 from froog import dtypes
 from froog.backends import DeviceError
+from froog.backends.base import log_kernels
 from froog.backends.gpu import Launch, Target
 from froog.backends.gpu.backend import GpuBackend
 from froog.backends.gpu.memory import Allocation
 from froog.backends.gpu.program import Command
-from froog.backends.webgpu.dialect import MOST_GROUPS, WgslDialect, read_library
+from froog.backends.webgpu.dialect import WgslDialect, read_library
+from froog.backends.webgpu.limits import CEILINGS, FEWEST_BINDINGS, MOST_GROUPS
+from froog.backends.webgpu.windows import Windows, windows_of
 from froog.compiler.memory import ALIGNMENT
 from froog.dispatch import Shape
 from froog.dtypes import DType
 
-# What wgpu reports for Apple GPUs. No device is asked for more, so wgpu enforces these everywhere.
-APPLE_LIMITS = {
-    "max-storage-buffers-per-shader-stage": 29,  # of Metal's 31, the sizes take one and wgpu another
-    "max-compute-workgroup-storage-size": 32768,
-    "max-compute-invocations-per-workgroup": 1024,
-    "max-compute-workgroup-size-x": 1024,
-    "max-compute-workgroups-per-dimension": MOST_GROUPS,
-}
 _KINDS = ["DiscreteGPU", "IntegratedGPU", "Unknown", "CPU"]
-_MOST_BINDINGS = 8  # kept by one command; results and inputs take turns among a few buffers
+_MOST_KEPT = 8  # bind groups of one command; results and inputs take turns among a few buffers
 
 
 def _adapters(kind: str) -> list[Any]:
@@ -51,7 +47,8 @@ def _adapters(kind: str) -> list[Any]:
 class _Command:
     def __init__(self, backend: WebGpuBackend, launch: Launch, pipeline: Any, layout: Any) -> None:
         self.backend, self.launch, self.pipeline, self.layout = backend, launch, pipeline, layout
-        self.grid = min(launch.groups, MOST_GROUPS), -(-launch.groups // MOST_GROUPS)
+        self.windows = backend.windows(launch)
+        self.grid = min(launch.groups, MOST_GROUPS), -(-launch.groups // MOST_GROUPS), 1
         self.places: list[Any] = [None] * len(launch.buffers)
         self.known: dict[tuple[Any, ...], Any] = {}
         self.uniform: tuple[list[int], Any] = [], None
@@ -63,34 +60,37 @@ class _Command:
     def find_bindings(self) -> Any:
         places = tuple(self.places)
         if places not in self.known:
-            if len(self.known) == _MOST_BINDINGS:
+            if len(self.known) == _MOST_KEPT:
                 del self.known[next(iter(self.known))]
             self.known[places] = self.new_bindings()
         self.bindings = self.known[places]
         return self.bindings
 
     def new_bindings(self) -> Any:
-        """A binding starts at an aligned byte; the kernel is told how many cells to skip from there."""
         backend, launch = self.backend, self.launch
-        numbers, ranges = [launch.groups], []
-        for storage, (memory, first) in zip(launch.buffers, self.places):
-            itemsize = backend.cell(storage.dtype).itemsize
-            # The cells of a caller's view may lie anywhere in its memory, also before its first.
-            is_view = storage.slot is not None and storage.slot >= 0
-            start = 0 if is_view else first * itemsize // ALIGNMENT * ALIGNMENT
-            size = memory.size if is_view else (first + max(storage.size, 1)) * itemsize - start
-            numbers.append(first - start // itemsize)
-            ranges.append({"buffer": memory, "offset": start, "size": backend.bindable(size)})
+        firsts, ranges = [first for _, first in self.places], []
+        for windows in self.windows:
+            memory, first = self.places[windows.buffers[0]]
+            start, stretches = windows.place(first)
+            for number in windows.buffers:
+                firsts[number] -= start
+            ranges += [{"buffer": memory, "offset": offset, "size": size} for offset, size in stretches]
         ranges += [{"buffer": backend.failure.memory}] * launch.checks
-        numbers += launch.sizes
+        numbers = [launch.groups, *firsts, *launch.sizes]
         numbers += [0] * (-len(numbers) % 4)
         if numbers != self.uniform[0]:
             self.uniform = numbers, backend.uniform(np.array(numbers, np.int32))
         return backend.bind_group(self.layout, [{"buffer": self.uniform[1]}, *ranges])
 
 
+class _UserKernel(NamedTuple):
+    pipeline: Any
+    group: Shape | None  # its @workgroup_size, if that is written in numbers
+
+
 class WebGpuBackend(GpuBackend):
     smallest_cell = 4
+    user_kernel_type = _UserKernel
 
     def __init__(self, kind: str, index: int, use_int64: bool = True) -> None:
         adapters, name = _adapters(kind), f"{kind}:{index}" if index else kind
@@ -102,17 +102,16 @@ class WebGpuBackend(GpuBackend):
         adapter = adapters[index]
         self.description = f"{adapter.info['device']} ({adapter.info['backend_type']})"
         self.is_accelerator = adapter.info["adapter_type"] != "CPU"
-        limits = {limit: min(most, adapter.limits[limit]) for limit, most in APPLE_LIMITS.items()}
-        for limit in ("max-buffer-size", "max-storage-buffer-binding-size"):
-            limits[limit] = min(adapter.limits[limit], 2**32 - ALIGNMENT)  # cells are counted in 32 bits
+        limits = {limit: min(most, adapter.limits[limit]) for limit, most in CEILINGS.items()}
         features = ["shader-int64"] * (use_int64 and "shader-int64" in adapter.features)
         try:
             self.device: Any = adapter.request_device_sync(required_features=features, required_limits=limits)
         except (RuntimeError, wgpu.GPUError) as error:
             raise DeviceError(f"{name}: {self.description} cannot be opened: {error}") from error
-        self.largest_binding = limits["max-storage-buffer-binding-size"]
-        # A reduction's second launch may bind a partial result beside each buffer, and then the failure.
-        self.most_buffers = max((limits["max-storage-buffers-per-shader-stage"] - 1) // 2, 4)
+        self.window_bytes = limits["max-storage-buffer-binding-size"] // ALIGNMENT * ALIGNMENT
+        self.most_bindings = limits["max-storage-buffers-per-shader-stage"]
+        # One binding is kept for partial results or a bad index, and given enough, half for second windows.
+        self.most_buffers = max((self.most_bindings - 1) // 2, FEWEST_BINDINGS - 1)
         self.dialect = WgslDialect(bool(features))
         self.library = read_library(
             resources.files("froog.backends.webgpu").joinpath("header.wgsl").read_text()
@@ -122,7 +121,9 @@ class WebGpuBackend(GpuBackend):
         # WebGPU does not tell how many multiprocessors there are. Too many costs less than too few.
         units = {"DiscreteGPU": 96, "CPU": 2}.get(adapter.info["adapter_type"], 24)
         shared = limits["max-compute-workgroup-storage-size"]
-        target = Target(self.dialect, units, shared_bytes=shared, emulated=not self.is_accelerator)
+        target = Target(
+            self.dialect, units, shared_bytes=shared, depthwise_tiles=True, emulated=not self.is_accelerator
+        )
         super().__init__(name, target, limits["max-buffer-size"] // ALIGNMENT * ALIGNMENT)
 
     def cell(self, dtype: DType) -> DType:
@@ -130,9 +131,9 @@ class WebGpuBackend(GpuBackend):
             raise DeviceError(f"{self.name}: WebGPU has no float64; convert with astype('float32')")
         if dtype.itemsize >= 4:
             return dtype
-        return (
-            dtypes.float32 if dtypes.is_float(dtype) else dtypes.int32 if dtype.kind == "i" else dtypes.uint32
-        )
+        if dtypes.is_float(dtype):
+            return dtypes.float32
+        return dtypes.int32 if dtype.kind == "i" else dtypes.uint32
 
     def fill(self, allocation: Allocation, first: int, array: np.ndarray) -> None:
         if self.dialect.is_cut(array.dtype) and (array.astype(f"{array.dtype.kind}4") != array).any():
@@ -153,13 +154,17 @@ class WebGpuBackend(GpuBackend):
     def read(self, memory: Any, offset: int, nbytes: int) -> np.ndarray:
         return np.frombuffer(self.device.queue.read_buffer(memory, offset, nbytes), np.uint8)
 
-    def bindable(self, nbytes: int) -> int:
-        if nbytes > self.largest_binding:
-            raise DeviceError(
-                f"{self.name}: a tensor takes {nbytes:,} bytes, but {self.description} lets a kernel see "
-                f"{self.largest_binding:,} of one; use smaller tensors or batches, or another device"
-            )
-        return nbytes
+    def windows(self, launch: Launch) -> list[Windows]:
+        for share in (False, True):
+            found = windows_of(launch, self.cell, self.window_bytes, share)
+            if sum(windows.count for windows in found) + launch.checks <= self.most_bindings:
+                return found
+        total = sum(len(launch.cells(x)) * self.cell(x.dtype).itemsize for x in launch.buffers)
+        raise DeviceError(
+            f"{self.name}: one kernel uses {len(launch.buffers)} tensors of {total:,} bytes in all, but "
+            f"{self.description} lets it see {self.most_bindings} pieces of {self.window_bytes:,}; "
+            "use smaller tensors or batches, or another device"
+        )
 
     def uniform(self, numbers: np.ndarray) -> Any:
         return self.device.create_buffer_with_data(data=numbers, usage="UNIFORM")
@@ -169,14 +174,16 @@ class WebGpuBackend(GpuBackend):
         return self.device.create_bind_group(layout=layout, entries=entries)
 
     def source(self, launch: Launch) -> str:
-        return self.dialect.kernel(launch, self.library)
+        return self.dialect.kernel(launch, self.windows(launch), self.library)
 
     def commands(self, launches: Sequence[Launch]) -> list[Command]:
         return [_Command(self, launch, *self.pipeline(launch)) for launch in launches]
 
     def pipeline(self, launch: Launch) -> tuple[Any, Any]:
         if (source := self.source(launch)) not in self.pipelines:
-            device, kinds = self.device, ["uniform"] + ["storage"] * (len(launch.buffers) + launch.checks)
+            log_kernels([source])
+            arrays = sum(windows.count for windows in self.windows(launch)) + launch.checks
+            device, kinds = self.device, ["uniform"] + ["storage"] * arrays
             entries = [
                 {"binding": number, "visibility": wgpu.ShaderStage.COMPUTE, "buffer": {"type": kind}}
                 for number, kind in enumerate(kinds)
@@ -195,10 +202,12 @@ class WebGpuBackend(GpuBackend):
     def dispatch(self, work: Sequence[tuple[Any, Any, Sequence[int]]]) -> None:
         encoder = self.device.create_command_encoder()
         compute = encoder.begin_compute_pass()
+        # wgpu's methods cost more than these C calls, which only record: `finish` reports any mistake.
+        handle = compute._internal
         for pipeline, bindings, grid in work:
-            compute.set_pipeline(pipeline)
-            compute.set_bind_group(0, bindings)
-            compute.dispatch_workgroups(*grid)
+            lib.wgpuComputePassEncoderSetPipeline(handle, pipeline._internal)
+            lib.wgpuComputePassEncoderSetBindGroup(handle, 0, bindings._internal, 0, ffi.NULL)
+            lib.wgpuComputePassEncoderDispatchWorkgroups(handle, *grid)
         compute.end()
         self.device.queue.submit([encoder.finish()])
 
@@ -211,21 +220,21 @@ class WebGpuBackend(GpuBackend):
                 f"compile_kernel: no kernel {name!r} could be built from this WGSL: {error}"
             ) from None
         size = re.search(rf"@workgroup_size\(([\d\s,]+)\)(?:\s*@compute)?\s*fn\s+{re.escape(name)}\b", source)
-        return pipeline, size and tuple(map(int, re.findall(r"\d+", size[1])))
+        return _UserKernel(pipeline, tuple(map(int, re.findall(r"\d+", size[1]))) if size else None)
 
-    def launch_user_kernel(
-        self, kernel: Any, grid: Shape, group: Shape | None, buffers: Sequence[Any]
-    ) -> None:
+    def start_user_kernel(self, kernel: Any, grid: Shape, group: Shape | None, arguments: list[Any]) -> None:
         pipeline, declared = kernel
         if not (declared or group):
             raise DeviceError("execute_kernel: give the kernel's @workgroup_size as the group")
         sizes = [(*size, 1, 1, 1)[:3] for size in (declared, group) if size]
         if sizes[0] != sizes[-1]:
             raise DeviceError(f"execute_kernel: the kernel's @workgroup_size is {declared}, not {group}")
-        values = map(self.user_argument, buffers)
-        ranges = [{"buffer": self.uniform(np.array([x])) if isinstance(x, np.generic) else x} for x in values]
+        ranges = [
+            {"buffer": self.uniform(np.array([x])) if isinstance(x, np.generic) else x} for x in arguments
+        ]
+        groups = [-(-count // size) for count, size in zip((*grid, 1, 1), sizes[0])]
         try:
             bindings = self.bind_group(pipeline.get_bind_group_layout(0), ranges)
-            self.dispatch([(pipeline, bindings, [-(-count // size) for count, size in zip(grid, sizes[0])])])
+            self.dispatch([(pipeline, bindings, groups)])
         except wgpu.GPUError as error:
             raise DeviceError(f"execute_kernel: {error}") from None

@@ -9,6 +9,8 @@ import numpy as np
 
 from froog import dtypes
 from froog.backends.gpu import GpuDialect, Launch
+from froog.backends.webgpu.limits import MOST_GROUPS
+from froog.backends.webgpu.windows import Windows, accessors
 from froog.compiler.render import is_half
 from froog.dtypes import DType, is_float
 
@@ -18,7 +20,6 @@ _LOGICAL = {
     "less": "!{} & {}", "less_equal": "!{} | {}",
 }  # fmt: skip
 _OVERFLOWING = ("add", "subtract", "multiply", "negative", "quotient", "shift_up")
-MOST_GROUPS = 65535  # along one axis of a dispatch
 
 
 class WgslDialect(GpuDialect):
@@ -39,13 +40,9 @@ class WgslDialect(GpuDialect):
         return dtype.kind + ("64" if dtype.itemsize == 8 and self.has_int64 else "32")
 
     def stored_type(self, dtype: DType) -> str:
-        return (
-            "u32"
-            if dtype.kind == "b"
-            else f"vec2<{self.type(dtype)}>"
-            if self.is_cut(dtype)
-            else self.type(dtype)
-        )
+        if dtype.kind == "b":
+            return "u32"
+        return f"vec2<{self.type(dtype)}>" if self.is_cut(dtype) else self.type(dtype)
 
     def declare(self, type: str, name: str, value: str) -> str:
         return f"let {name}: {type} = {value};"
@@ -110,13 +107,13 @@ class WgslDialect(GpuDialect):
         return f"round_{dtype.name}({text})" if is_half(dtype) else text
 
     def load(self, buffer: str, at: str, dtype: DType) -> str:
-        cell = f"{buffer}[{buffer}_first + {at}]"
+        cell = f"get_{buffer}({buffer}_first + {at})"
         return f"({cell} != 0u)" if dtype.kind == "b" else f"{cell}.x" if self.is_cut(dtype) else cell
 
     def store(self, buffer: str, at: str, value: str, dtype: DType) -> str:
         if self.is_cut(dtype):
             value = f"vec2({value}, {f'({value}) >> 31u' if dtype.kind == 'i' else '0u'})"
-        return f"{buffer}[{buffer}_first + {at}] = {f'u32({value})' if dtype.kind == 'b' else value};"
+        return f"set_{buffer}({buffer}_first + {at}, {f'u32({value})' if dtype.kind == 'b' else value});"
 
     def function(self, name: str, dtype: DType) -> str:
         return _BUILT_IN.get(name, name + "f")
@@ -132,6 +129,9 @@ class WgslDialect(GpuDialect):
         if op in ("less", "less_equal") and is_float(dtype):
             # Or a driver turns the choice that follows into a maximum, which drops NaN.
             return f"({super().arithmetic(op, args, dtype)}) & !(is_nan({args[0]}) | is_nan({args[1]}))"
+        if op in ("add", "subtract", "multiply", "divide") and is_float(dtype):
+            # Or a driver rewrites x - x, 0 * x or a * b + c, and not alike in every kernel.
+            args = [f"disguised({args[0]}, zero)", f"disguised({args[1]}, zero * 2u)"]
         if op in ("shift_up", "shift_down"):
             args = [args[0], f"u32({args[1]})"]
         if op == "negative" and dtype.kind == "u":
@@ -142,26 +142,35 @@ class WgslDialect(GpuDialect):
     def check_index(self, value: str, size: str, wraps: bool) -> str:
         return f"check_index({value}, Wide({size}), {str(wraps).lower()})"
 
-    def kernel(self, launch: Launch, library: dict[str, str]) -> str:
-        """Binding 0 holds the number of groups, each buffer's first cell and the sizes. The buffers follow,
-        and then the record of a bad index."""
+    def kernel(self, launch: Launch, windows: list[Windows], library: dict[str, str]) -> str:
+        """Binding 0 holds the number of groups, each buffer's first cell and the sizes. The windows of the
+        buffers follow, and then the record of a bad index."""
         names = ["groups", *(f"b{number}_first" for number in range(len(launch.buffers)))]
         names += [f"n{number}" for number in range(len(launch.sizes))]
         lines = [f"@group(0) @binding(0) var<uniform> numbers: array<vec4<i32>, {-(-len(names) // 4)}>;"]
+        arrays, functions = [], []
+        for seen in windows:
+            type = self.stored_type(launch.buffers[seen.buffers[0]].dtype)
+            arrays += [(name, type) for name in seen.arrays]
+            functions += seen.accessors(type)
         # All are writable, since wgpu refuses one buffer that is bound in both ways.
-        cells = [(f"b{number}", self.stored_type(x.dtype)) for number, x in enumerate(launch.buffers)]
-        for binding, (name, type) in enumerate(cells + [("failure", "atomic<i32>")] * launch.checks, 1):
+        for binding, (name, type) in enumerate(arrays + [("failure", "atomic<i32>")] * launch.checks, 1):
             lines.append(f"@group(0) @binding({binding}) var<storage, read_write> {name}: array<{type}>;")
         for type, name, length in launch.shared:
             lines.append(f"var<workgroup> {name}: array<{type}, {length}>; const {name}_first = 0;")
-        lines += [f"alias Wide = {self.type(dtypes.int64)};", *_called(launch.body, library).values()]
+            functions += accessors(name, [name], type, length)
+        lines += [
+            f"alias Wide = {self.type(dtypes.int64)};",
+            *functions,
+            *_called(launch.body, library).values(),
+        ]
         lines += [
             f"@compute @workgroup_size({launch.threads})",
             "fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) number: u32) {",
             *(f"  let {name} = numbers[{place // 4}][{place % 4}];" for place, name in enumerate(names)),
             f"  let group = i32(id.y) * {MOST_GROUPS} + i32(id.x);",
             "  let lane = i32(number);",
-            "  let zero = id.z;",
+            "  let zero = id.z;",  # which the compiler cannot know
             "  if (group >= groups) { return; }",
         ]
         return "\n".join([*lines, launch.body, "}", ""])
