@@ -102,12 +102,14 @@ typedef struct {
 
 // buffers: a, b, the result. A task is one block of the result, summed in the thread's scratch. With few
 // rows, b comes unpacked: a piece that is used only once is best packed just then, into the cache.
+// With very few, it is not worth packing at all.
 void matmul(const Job *job, int64_t begin, int64_t end, void *scratch) {
   const Product *p = (const Product *)job->sizes;
-  const Matrices *m = &p->a;
-  const int64_t depth = m->columns, width = p->right.width, all_columns = p->right.b.columns;
+  const Matrices *m = &p->a, *right = &p->right.b;
+  const int64_t depth = m->columns, width = p->right.width, all_columns = right->columns;
   const int64_t pitch = p->cuts.column_block, turned_pitch = odd_pitch(p->cuts.row_block);
   real *block = scratch, *turned = block + p->cuts.row_block * pitch, *piece = turned + p->depth_block * turned_pitch;
+  const bool reads_in_place = !p->is_packed && m->rows <= 4 * TILE_ROWS && right->column_step == 1 && right->row_step;
   Ahead ahead;
   for (int64_t task = begin; task < end; task++) {
     const Block part = block_of(task, p->cuts, m->rows, all_columns);
@@ -127,8 +129,10 @@ void matmul(const Job *job, int64_t begin, int64_t end, void *scratch) {
         a = turned, step = turned_pitch;
       }
       Panels b = {(const real *)job->buffers[1] + (panel * depth + k) * width, width, depth * width};
-      if (!p->is_packed) {
-        const real *source = matrix(job->buffers[1], &p->right.b, batch);
+      const real *source = matrix(job->buffers[1], right, batch);
+      if (reads_in_place && columns % LANES == 0) {
+        b = (Panels){source + k * right->row_step + column, width, width, right->row_step - width};
+      } else if (!p->is_packed) {
         b = (Panels){piece, width, length * width};
         for (int64_t j = 0; j < columns; j += width)
           pack_panel(&p->right, piece + j * length - k * width, source, column + j, k, k + length);

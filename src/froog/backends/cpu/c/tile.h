@@ -86,17 +86,18 @@ EACH_WIDTH(DEFINE_TILE, 2) EACH_WIDTH(DEFINE_TILE, 4) EACH_WIDTH(DEFINE_TILE, 6)
 static Tile *const tiles[3][TILE_VECTORS] = {
     {EACH_WIDTH(NAME_TILE, 2)}, {EACH_WIDTH(NAME_TILE, 4)}, {EACH_WIDTH(NAME_TILE, 6)}};
 
-// The right operand: panels of `width` columns, `apart` cells from each other.
+// The right operand: panels of `width` columns, `apart` cells from each other. If it is not packed, each
+// row is followed by a `gap`.
 typedef struct {
   const real *cells;
-  int64_t width, apart;
+  int64_t width, apart, gap;
 } Panels;
 
 // c (+)= a b, for up to TILE_ROWS rows. Rows are rounded up to an even number and columns to whole vectors:
 // `c` has room for that.
 INLINE void multiply_strip(const Strip *a, int64_t rows, Panels b, int64_t columns, real *c, int64_t pitch, bool add) {
   for (int64_t column = 0; column < columns; column += b.width, b.cells += b.apart)
-    tiles[(rows - 1) >> 1][(uint64_t)(MIN(b.width, columns - column) - 1) / LANES](a, b.cells, b.width, c + column, pitch, add);
+    tiles[(rows - 1) >> 1][(uint64_t)(MIN(b.width, columns - column) - 1) / LANES](a, b.cells, b.width + b.gap, c + column, pitch, add);
 }
 
 // The same for any number of rows of a strided matrix.
