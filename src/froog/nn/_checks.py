@@ -16,17 +16,20 @@ from froog.promotion import promoted
 from froog.tensor import Tensor, constant
 
 Size = int | Sequence[int]
+_INTEGERS = int, numbers.Integral  # the first is far quicker to check
 
 
 def sizes(name: str, what: str, value: Any, count: int, least: int = 1) -> Shape:
     """One integer for each of `count` axes."""
+    if type(value) is int and value >= least:
+        return (value,) * count
     values = tuple(value) if isinstance(value, (tuple, list)) else (value,)
     values = values * count if len(values) == 1 else values
-    if len(values) != count or not all(isinstance(v, numbers.Integral) and int(v) >= least for v in values):
+    if len(values) != count or not all(isinstance(v, _INTEGERS) and int(v) >= least for v in values):
         raise ValueError(
             f"{name}: {what} must be an integer of at least {least}, or {count} of them: {value!r}"
         )
-    return tuple(int(v) for v in values)
+    return tuple(map(int, values))
 
 
 def one_of(name: str, what: str, value: Any, *choices: Any) -> None:

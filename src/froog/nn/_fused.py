@@ -89,6 +89,20 @@ def _scale_shift_rule(out: Result, x: Tensor, scale: Tensor, shift: Tensor) -> P
     return lambda g: g * scale, lambda g: g * x, lambda g: g
 
 
+def _normalize_by(
+    x: Tensor, centre: Tensor, variance: Tensor, weight: Tensor, bias: Tensor, eps: float
+) -> Tensor:
+    scale = weight / P.sqrt(variance + eps)
+    shape = (1, x.shape[1]) + (1,) * (x.ndim - 2)
+    return scale_shift(x, P.reshape(scale, shape=shape), P.reshape(bias - centre * scale, shape=shape))
+
+
+def normalize_by(*tensors: Tensor, eps: float) -> Tensor:
+    """(N, C, ...) by a given mean and variance, then a weight and a bias, each (C,)."""
+    operation: Callable[..., Tensor] = _normalize_by if context.recording else _normalize_by_at_once
+    return operation(*tensors, eps=eps)
+
+
 def _pooled(x: Tensor, groups: int) -> Tensor:
     """Each channel's value in (N, C, 1, ...) replaced by the mean of its group, if there are `groups`."""
     if not groups:
@@ -165,6 +179,7 @@ def _normalize_backward_shape(name: str, x: Buffer, weight: Buffer, *_: Buffer, 
 
 
 scale_shift = Composite(_scale_shift, shapes.elementwise, _scale_shift_rule)
+_normalize_by_at_once = Composite(_normalize_by, lambda name, x, *_, eps: (x.shape, x.dtype), None)
 normalize = Composite(_normalize, _normalize_shape, _normalize_rule)
 normalize_backward = Composite(_normalize_backward, _normalize_backward_shape, None)
 

@@ -60,11 +60,9 @@ def batch_norm(
         if running_mean is None or running_var is None:
             raise ValueError("batch_norm: without running statistics, training must be True")
         weight, bias = _affine("batch_norm", x, weight, bias, channels, channels)
-        scale = weight / P.sqrt(
-            _fitted("batch_norm", "running_var", running_var, 1, x, channels, channels) + eps
-        )
-        shift = bias - _fitted("batch_norm", "running_mean", running_mean, 0, x, channels, channels) * scale
-        return _fused.scale_shift(x, view(scale, *shape), view(shift, *shape)).astype(source.dtype)
+        mean = _fitted("batch_norm", "running_mean", running_mean, 0, x, channels, channels)
+        variance = _fitted("batch_norm", "running_var", running_var, 1, x, channels, channels)
+        return _fused.normalize_by(x, mean, variance, weight, bias, eps=float(eps)).astype(source.dtype)
 
     count = x.shape[0] * math.prod(x.shape[2:])
     if count == 1:
