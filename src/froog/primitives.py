@@ -126,7 +126,7 @@ def relu(out: Result, x: Tensor) -> Pullbacks:
 
 @primitive(np.abs)
 def absolute(out: Result, x: Tensor) -> Pullbacks:
-    return lambda g: where(x == 0, g._scalar(0), where(x < 0, -g, g))
+    return lambda g: where(x > 0, g, where(x < 0, -g, g._scalar(0)))
 
 
 @primitive(np.floor)
