@@ -230,6 +230,14 @@ def test_a_saved_model_describes_itself(tmp_path, small_gpt):
     assert (again.classes, again.preprocessing) == (model.classes, model.preprocessing)
 
 
+@pytest.mark.parametrize("dtype", [froog.float16, froog.float64])
+def test_a_new_head_has_the_dtype_of_the_old(dtype):
+    model = models.MLP().to(dtype=dtype)
+    model.replace_head(3)
+    assert {parameter.dtype for parameter in model.parameters()} == {dtype}
+    assert model(froog.zeros((1, 1, 28, 28), dtype=dtype)).dtype == dtype
+
+
 def test_unsuitable_weights_are_refused_by_name(tmp_path):
     path = tmp_path / "model.safetensors"
     state = models.MLP().state_dict()

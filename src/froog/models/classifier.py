@@ -42,7 +42,7 @@ class Classifier(nn.Module):
         head = nn.Linear(old.shape[1], len(self.classes))
         for parameter in head.parameters():
             nn.init.zeros_(parameter)
-        setattr(self, self._head, head.to(old.device))
+        setattr(self, self._head, head.to(old.device, old.dtype))
 
 
 @cache
