@@ -18,9 +18,8 @@ from froog.backends import DeviceError
 from froog.backends.cpu import threads
 
 _SIZES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS")
-_JOINED = (
-    "FROOG_INSIDE_RANK"  # a rank's own child processes inherit the launcher's variables, but are no ranks
-)
+# A rank's own child processes inherit the launcher's variables, but are no ranks.
+_JOINED = "FROOG_INSIDE_RANK"
 _EXIT = "the end of its program"
 _SPIN_SECONDS, _LONGEST_NAP = 0.0002, 0.001
 

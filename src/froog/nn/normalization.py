@@ -55,7 +55,6 @@ def batch_norm(
     if source.ndim < 2:
         raise ValueError(f"batch_norm: the input must be (N, C, ...), not {source.shape}")
     x, channels = wide(source), source.shape[1:2]
-    shape = (1, *channels) + (1,) * (x.ndim - 2)
     if not training:
         if running_mean is None or running_var is None:
             raise ValueError("batch_norm: without running statistics, training must be True")
@@ -72,7 +71,7 @@ def batch_norm(
         )
     for running in running_mean, running_var:
         expect_shape("batch_norm", f"for an input of {x.shape}, running statistics", running, channels)
-    weight, bias = _affine("batch_norm", x, weight, bias, channels, shape)
+    weight, bias = _affine("batch_norm", x, weight, bias, channels, (1, *channels) + (1,) * (x.ndim - 2))
     if count == 0:  # such as a rank's share of a short last batch; it leaves the statistics alone
         return (x * weight + bias).astype(source.dtype)
     y, mean, variance = _fused.normalize(x, weight, bias, axes=(0, *range(2, x.ndim)), eps=float(eps))

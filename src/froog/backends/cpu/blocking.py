@@ -260,6 +260,7 @@ def _depthwise(call: Call, dtype: DType) -> Arguments:
     pixels = 2048 // x[1]
     slides = (w[3], call.params["stride"][1]) in _SLIDES and call.params["dilation"][1] == 1
     sizes = [*_geometry(call.params), 0, pixels, 0, 0, w[3] if slides else 1, parts]
+    # A block may run over by eight pixels. Then come a pixel of zeros, the runs, and narrow filters' copy.
     return sizes, tasks, (pixels + 9) * x[1] + 6 * _run_cells(w)
 
 

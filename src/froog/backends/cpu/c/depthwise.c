@@ -1,6 +1,6 @@
 // Depthwise convolution: one filter for each channel, stored as (tap, channel). Vectors run over channels.
 
-// out = the sum of `count` products of a pixel and a tap, both given as offsets.
+// For the input's gradient: out = the sum of `count` products of a pixel and a tap, both given as offsets.
 INLINE void weighted_sum(real *out, const real *x, const real *w, const int64_t *pairs, int64_t count, int64_t channels) {
   int64_t channel = 0;
   for (; channel + 4 * LANES <= channels; channel += 4 * LANES) {
@@ -26,7 +26,7 @@ INLINE void weighted_sum(real *out, const real *x, const real *w, const int64_t 
   }
 }
 
-// Lists the input pixels under the filter at output (y, x), each with its tap.
+// For the filters' gradient: lists the input pixels under the filter at output (y, x), each with its tap.
 INLINE int64_t covered(const Conv *c, int64_t *pairs, int64_t y, int64_t x) {
   int64_t count = 0;
   for (int64_t r = 0, row = y * c->stride_y - c->pad_top; r < c->filter_height; r++, row += c->dilation_y)
@@ -145,7 +145,7 @@ void depthwise_input(const Job *job, int64_t begin, int64_t end, void *scratch) 
   const Conv geometry = *(const Conv *)job->sizes, *c = &geometry;
   const int64_t channels = c->channels;
   real *block = scratch;
-  int64_t *pairs = (int64_t *)(block + odd_pitch(PIXELS * channels));
+  int64_t *pairs = (int64_t *)(block + odd_pitch(channels));
   int64_t *lines = pairs + 2 * c->filter_height * c->filter_width;
   for (int64_t line = begin; line < end; line++) {
     const real *dy = (const real *)job->buffers[0] + line / c->height * c->out_height * c->out_width * channels;
