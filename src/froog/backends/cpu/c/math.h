@@ -67,13 +67,13 @@ INLINE float exp_float32(float x) {
   return blend_float(x < -104.0f, 0.0f, FMA(exp_series(r), r, 1.0f) * first * second);
 }
 
-// 1 / (1 + exp(-x)). Wherever exp would leave the normal floats the result is 0 or 1, which saves half the work.
+// 0.5 / (0.5 + exp(-x) / 2). Outside [-88.7, 28.7] that is 0 or 1, and inside it 2^(n - 1) is one normal float.
 INLINE float sigmoid_float32(float x) {
-  float shifted = FMA(x, -0x1.715476p0f, 0x1.8p23f + 127), r = FMA(shifted - (0x1.8p23f + 127), -0x1.62e43p-1f, -x);
+  float shifted = FMA(x, -0x1.715476p0f, 0x1.8p23f + 126), r = FMA(shifted - (0x1.8p23f + 126), -0x1.62e43p-1f, -x);
   float middle = FMA(r, 0x1.555a7p-3f, 0x1.fffdc2p-2f), high = FMA(r, 0x1.0fa784p-7f, 0x1.573b4ap-5f);
   float series = FMA(FMA(high, r * r, middle), r * r, FMA(r, 0x1.fffff6p-1f, 1.0f));
-  float result = 1.0f / FMA(series, bits_to_float32(float32_to_bits(shifted) << 23), 1.0f);
-  return blend_float(__builtin_fabsf(x) > 87.4f, blend_float(x > 0.0f, 1.0f, 0.0f), result);
+  float result = 0.5f / FMA(series, bits_to_float32(float32_to_bits(shifted) << 23), 0.5f);
+  return blend_float(__builtin_fabsf(x + 30.0f) > 58.722836f, blend_float(x > 0.0f, 1.0f, 0.0f), result);
 }
 
 INLINE double exp_float64(double x) {
