@@ -2,13 +2,14 @@
 
 import numpy as np
 import pytest
-from fuzzing import checks
+from fuzzing import checks, sanitized
 from fuzzing.generator import generate
 from fuzzing.program import shrunk
 from support import need
 
 import froog
 from froog import Tensor
+from froog.backends import cpu
 from froog.compiler import formulas
 
 need("torch")
@@ -20,6 +21,15 @@ def test_random_programs(device, first):
         pytest.skip("a driver compiles each kernel on its own, which is slow; use `python -m fuzzing`")
     failures, _ = checks.check(range(first, first + checks.BATCH), device, eager_share=20)
     assert not failures, "\n\n".join(failures)
+
+
+def test_programs_run_with_an_allocation_for_each_storage(monkeypatch):
+    """As they do for `python -m fuzzing --sanitize`."""
+    for owner, name in (cpu, "aligned_bytes"), (cpu.program, "aligned_bytes"), (cpu, "CpuProgram"):
+        monkeypatch.setattr(owner, name, getattr(owner, name))
+    sanitized.separate_storages()
+    failures, runs = checks.check(range(10), eager_share=0, pytorch=False)
+    assert not failures and runs["jit"] == 10
 
 
 def test_a_planted_fault_is_found_and_shrunk(monkeypatch):

@@ -32,8 +32,8 @@ class _WithoutArena(program.CpuProgram):
         self.own = [_exact_bytes(storage.nbytes) for storage in inner]
         super().__init__(replace(plan, outputs=plan.outputs + [View(x, (x.size,), (1,)) for x in inner]))
 
-    def execute(self, tables, buffers, seconds=None):
-        super().execute(tables, [*buffers, *self.own], seconds)
+    def run(self, buffers, tables=None):
+        super().run([*buffers, *self.own], tables)
 
 
 def separate_storages():
