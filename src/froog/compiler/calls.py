@@ -57,10 +57,9 @@ class Programs:
         if not self.last_call:
             return False
         try:
-            call = [context.recording, context.autocast, *map(_FORM, args)]
+            return _outline(args) == self.last_call
         except (AttributeError, LookupError):  # the second from a dict that serves its items as attributes
             return False
-        return call == self.last_call and (len(args) < 2 or len({*map(id, args)}) == len(args))
 
     def find(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Replay, list[Tensor]] | None:
         """The program for these arguments and its tensors; None on a CPU without a compiler."""
@@ -90,8 +89,8 @@ class Programs:
             self.last = replay
             self.by_key[key] = self.by_key.pop(key)
             self.evict()
-        if not kwargs and all(map(_is_plain, args)) and len({*map(id, args)}) == len(args):
-            self.last_call = [context.recording, context.autocast, *map(_FORM, args)]
+        if not kwargs and all(map(_is_plain, args)):
+            self.last_call = _outline(args)
         return replay, bound
 
     def describe(self, given: list[Any]) -> tuple[list[Any], list[Any]]:
@@ -177,6 +176,13 @@ def _positional(count: int) -> nesting.Structure:
 
 def _wants_gradient(tensor: Tensor) -> bool:
     return tensor._node is not None and (tensor._asked_for_grad or tensor._is_parameter)
+
+
+def _outline(args: tuple[Any, ...]) -> list[Any] | None:
+    """What picks the program for these tensors. None if one of them is given twice."""
+    if len(args) > 1 and len({*map(id, args)}) < len(args):
+        return None
+    return [context.recording, context.autocast, *map(_FORM, args)]
 
 
 def _is_plain(value: Any) -> bool:

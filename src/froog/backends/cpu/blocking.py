@@ -200,11 +200,12 @@ def weight_blocks(op: str, params: dict[str, Any], dtype: DType) -> tuple[int, i
     """The channels and filters of a task, and the number of tasks for each part of the pixels."""
     w, groups = params["w"], params["groups"]
     filters, lanes = w[0] // groups, native.tile_shape(dtype)[0]
-    channels = w[1] if _run(params) > 1 else min(w[1], _even_block(w[1], 288 // (w[2] * w[3]), lanes))
-    column_block = _even_block(filters, 256, panel_width(filters, dtype))
     if op == "winograd_weight":
-        channels = min(w[1], _even_block(w[1], 128, lanes))
-        column_block = _even_block(filters, 128, panel_width(filters, dtype))
+        most_channels, most_filters = 128, 128
+    else:
+        most_channels, most_filters = w[1] if _run(params) > 1 else 288 // (w[2] * w[3]), 256
+    channels = min(w[1], _even_block(w[1], most_channels, lanes))
+    column_block = _even_block(filters, most_filters, panel_width(filters, dtype))
     return channels, column_block, groups * blocks(w[1], channels) * blocks(filters, column_block)
 
 

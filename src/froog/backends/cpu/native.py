@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import os
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from ctypes import c_int64, c_void_p, py_object
 from dataclasses import dataclass, field
 from typing import Any
 
+from froog.backends.base import log_kernels
 from froog.backends.cpu import threads, toolchain
 from froog.compiler.plan import Storage
 from froog.dtypes import DType
@@ -94,8 +94,7 @@ def load(launches: list[Launch]) -> None:
         functools.partial(_library, dtype) for dtype in {x.library for x in launches} if dtype is not None
     ]
     jobs += [functools.partial(_load_generated, new[group::groups]) for group in range(groups)]
-    if os.environ.get("DEBUG") == "1" and new:
-        os.write(2, "\n".join(new).encode())
+    log_kernels(new)
     if len(jobs) > 1:
         with ThreadPoolExecutor(len(jobs)) as pool:
             list(pool.map(lambda job: job(), jobs))

@@ -36,8 +36,9 @@ class _Workspace(threading.local):
 
     memory = np.empty(0, np.uint8)
 
-    def grow(self, size: int) -> np.ndarray:
-        self.memory = aligned_bytes(size)
+    def at_least(self, size: int) -> np.ndarray:
+        if len(self.memory) < size:
+            self.memory = aligned_bytes(size)
         return self.memory
 
 
@@ -117,8 +118,7 @@ class CpuProgram(Program):
             if type(table) is not _Table:
                 _call_python(table[1], buffers, arena)
                 continue
-            if len(space := _workspace.memory) < self.workspace:
-                space = _workspace.grow(self.workspace)
+            space = _workspace.at_least(self.workspace)
             if self.native_run((table.code, space, arena, *buffers)):
                 raise _bad_index(space)
 
@@ -130,8 +130,7 @@ class CpuProgram(Program):
         for table in self.steps:
             if type(table) is _Table:
                 clock = np.zeros(len(table.steps))
-                space = _workspace.memory
-                space = space if len(space) >= self.workspace else _workspace.grow(self.workspace)
+                space = _workspace.at_least(self.workspace)
                 if native.runtime().froog_time((table.code, space, self.arena, *buffers), pointer(clock)):
                     raise _bad_index(space)
                 np.add.at(seconds, table.steps, clock)
