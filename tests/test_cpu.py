@@ -133,6 +133,17 @@ def test_matrix_products(seed, mode, any_threads):
     np.testing.assert_allclose(product(*given).numpy(), a.astype(np.float64) @ b, atol=3e-4)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("seed, rows", list(enumerate([37, 128, 131, 263, 265, 524, 264, 530])))
+def test_transposed_left_operands_around_each_limit_of_their_blocks(seed, rows, dtype, any_threads):
+    rng = np.random.default_rng(seed)
+    product = froog.jit(lambda a, b: a.mT @ b)
+    for depth, columns in (5, 600), (129, 40), (300, 530):
+        a, b = (rng.integers(-9, 10, (depth, n)).astype(dtype) for n in (rows, columns))  # sums are exact
+        found = product(Tensor(a, dtype=dtype), Tensor(b, dtype=dtype)).numpy()
+        np.testing.assert_array_equal(found, a.T @ b, strict=True)
+
+
 @pytest.mark.parametrize("axes", [(0, 1, 3, 2), (0, 2, 3, 1), (3, 1, 0, 2), (2, 3, 1, 0)])
 def test_transposes_with_ragged_blocks(axes, mode):
     x = np.random.default_rng(0).standard_normal((3, 70, 19, 131), np.float32)

@@ -12,8 +12,10 @@ from froog.dispatch import Shape
 from froog.dtypes import DType
 
 _TILE_ROWS = 6
-MOST_ROWS = 192  # of a task's block
+_MOST_ROWS = 192  # of a task's block
+MOST_UNPACKED_ROWS = 264  # up to here one task takes all rows, and packs the right operand as it goes
 _DEPTH = 512  # the longest run that a tile sums: six such rows stay in the first-level cache
+_TURNED_DEPTH = 128  # the same for a transposed operand, whose far-apart lines crowd the second level
 _PANEL_BYTES = 256 * 1024  # of the right operand that a task works on at a time, within the second level
 _BLOCK_BYTES = 24 * 1024  # of a shallow product's result, which should reach its epilogue in the first level
 _THREAD_WORK = 400_000  # floating-point operations that make another thread worth starting
@@ -84,15 +86,17 @@ def _bands(batches: int, rows: int, row_cells: int, right_cells: int) -> int:
     return max((bands for bands in range(2, most + 1) if share % bands == 0), default=1)
 
 
-def _result_blocks(batches: int, rows: int, columns: int, depth: int, dtype: DType) -> tuple[list[int], int]:
+def _result_blocks(
+    batches: int, rows: int, columns: int, depth: int, dtype: DType, longest_run: int = _DEPTH
+) -> tuple[list[int], int]:
     """The rows and columns of a task's block with the number of bands, and the number of tasks."""
     bands = _bands(batches, rows, depth + 2 * columns, depth * columns)
     batches, rows = batches * bands, blocks(rows, bands)
-    width, run = panel_width(columns, dtype), min(depth, _DEPTH)
+    width, run = panel_width(columns, dtype), min(depth, longest_run)
     column_block = _even_block(columns, min(_PANEL_BYTES // (run * dtype.itemsize), 512), width)
     # A right operand that does not stay in the cache should serve many rows each time it is fetched.
     resident = depth * column_block * dtype.itemsize <= _PANEL_BYTES
-    most_rows = max(12, _BLOCK_BYTES // (column_block * dtype.itemsize)) if resident else MOST_ROWS
+    most_rows = max(12, _BLOCK_BYTES // (column_block * dtype.itemsize)) if resident else _MOST_ROWS
     row_block = _even_block(rows, most_rows, _TILE_ROWS)
 
     def tasks() -> int:
@@ -112,9 +116,11 @@ def _result_blocks(batches: int, rows: int, columns: int, depth: int, dtype: DTy
 def _matmul(call: Call, dtype: DType) -> Arguments:
     (a, b), columns, packed = call.inputs, call.outputs[0].shape[-1], call.params["packed"]
     batches, (rows, depth), width = a.shape[0] * a.shape[1], a.shape[2:], panel_width(columns, dtype)
-    deepest = _DEPTH if a.strides[3] == 1 else _DEPTH // 2
+    is_transposed = a.strides[3] != 1
+    deepest = _TURNED_DEPTH if is_transposed else _DEPTH
     if packed:
-        (row_block, column_block, bands), _ = _result_blocks(batches, rows, columns, depth, dtype)
+        run = 2 * deepest if is_transposed else deepest  # the next piece is fetched beside this one
+        (row_block, column_block, bands), _ = _result_blocks(batches, rows, columns, depth, dtype, run)
     else:
         # Each task packs for itself, so rows are split only when there are too few columns to share out, or
         # when the epilogue writes much, as an optimizer does.
@@ -127,11 +133,14 @@ def _matmul(call: Call, dtype: DType) -> Arguments:
             column_block, deepest = width * max(1, min(16, batches * panels // team)), 16
         elif depth <= _DEPTH // 2 and panels >= 2 * team:  # the epilogue counts: give it long rows
             column_block = _even_block(columns, min(4, panels // (2 * team)) * width, width)
+        elif depth > _DEPTH // 2 and is_transposed:  # rows that a task has turned should serve many columns
+            column_block = _even_block(columns, min(4, batches * panels // team) * width, width)
     depth_block = _even_block(depth, deepest, 8)
     right = [1, 1, depth, columns, 0, 0, 0, 0] if packed else _matrices(b)
     sizes = [*_matrices(a), *right, width, 0, 1, 1, row_block, column_block, bands, depth_block, packed]
     tasks = batches * bands * blocks(blocks(rows, bands), row_block) * blocks(columns, column_block)
-    return sizes, tasks, row_block * column_block + depth_block * (row_block + 32 + column_block)
+    turned_cells = row_block // _TILE_ROWS * 8 * (depth_block + 2)
+    return sizes, tasks, (row_block + depth_block) * column_block + turned_cells
 
 
 def _geometry(params: dict[str, Any]) -> list[int]:

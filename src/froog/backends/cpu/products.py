@@ -12,7 +12,7 @@ from typing import Any
 from froog import dtypes
 from froog.backends.base import Layout, Strided
 from froog.backends.cpu import native, threads
-from froog.backends.cpu.blocking import MOST_ROWS, blocks, panel_width, weight_blocks
+from froog.backends.cpu.blocking import MOST_UNPACKED_ROWS, blocks, panel_width, weight_blocks
 from froog.compiler import strides as S
 from froog.compiler.graph import Node, base
 from froog.compiler.simplify import Builder
@@ -43,7 +43,7 @@ def rewrite_matmul(call: Node, build: Builder) -> Node:
         return build.op(
             "reshape", build.op("sum", build.op("multiply", a, b), axes=(len(space) - 2,)), shape=call.shape
         )
-    packed = rows > MOST_ROWS or base(b) in build.frozen
+    packed = rows > MOST_UNPACKED_ROWS or base(b) in build.frozen
     a, b = _two_batch_axes(build, a), _two_batch_axes(build, b)
     params = {"flops": 2 * call.size * a.shape[-1], "packed": packed}
     return build.add(

@@ -93,6 +93,23 @@ void pack(const Job *job, int64_t begin, int64_t end, void *scratch) {
   }
 }
 
+// A transposed left operand would be read a few cells from each far line. This lays out each of its strips
+// front to back, eight cells to a step, with `apart` steps from one strip to the next.
+static void turn(eight *to, int64_t apart, const real *a, int64_t step, int64_t rows, int64_t length) {
+  for (int64_t first = 0; first < length; first += 16) {
+    const int64_t last = MIN(first + 16, length);
+    eight *strip = to;
+    for (int64_t row = 0; row < rows; row += TILE_ROWS, strip += apart) {
+      if (row + 8 <= rows) {
+        for (int64_t k = first; k < last; k++) strip[k] = *(const eight *)(a + k * step + row);
+        continue;
+      }
+      for (int64_t k = first; k < last; k++)
+        for (int i = 0; i < TILE_ROWS; i++) strip[k][i] = a[k * step + MIN(row + i, rows - 1)];
+    }
+  }
+}
+
 typedef struct {
   Matrices a;
   Packing right;
@@ -107,8 +124,11 @@ void matmul(const Job *job, int64_t begin, int64_t end, void *scratch) {
   const Product *p = (const Product *)job->sizes;
   const Matrices *m = &p->a, *right = &p->right.b;
   const int64_t depth = m->columns, width = p->right.width, all_columns = right->columns;
-  const int64_t pitch = p->cuts.column_block, turned_pitch = odd_pitch(p->cuts.row_block);
-  real *block = scratch, *turned = block + p->cuts.row_block * pitch, *piece = turned + p->depth_block * turned_pitch;
+  const int64_t pitch = p->cuts.column_block, step = m->column_step, apart = p->depth_block + 2;
+  real *block = scratch, *piece = block + p->cuts.row_block * pitch;
+  eight *turned = (eight *)(piece + p->depth_block * pitch);
+  // Lines that lie fairly near each other are worth turning only for several panels.
+  const bool turns = m->row_step == 1 && step > (pitch > width ? 32 : 128);
   const bool reads_in_place = !p->is_packed && m->rows <= 4 * TILE_ROWS && right->column_step == 1 && right->row_step;
   Ahead ahead;
   for (int64_t task = begin; task < end; task++) {
@@ -119,15 +139,9 @@ void matmul(const Job *job, int64_t begin, int64_t end, void *scratch) {
     for (int64_t k = 0; k < depth; k += p->depth_block) {
       const int64_t length = MIN(p->depth_block, depth - k);
       const real *a = matrix(job->buffers[0], m, batch) + row * m->row_step + k * m->column_step;
-      int64_t step = m->column_step;
       forget(&ahead);
       if (k + length == depth)
         expect_delivery(&ahead, job, job->buffers[2], all_columns, batch * m->rows + row, rows, column, columns);
-      if (m->row_step == 1 && step > 32) {  // a transposed operand would be read one cell from each far line
-        for (int64_t i = 0; i < length; i++) copy(turned + i * turned_pitch, a + i * step, rows);
-        expect(&ahead, a + length * step, step, MIN(length, depth - k - length), rows);
-        a = turned, step = turned_pitch;
-      }
       Panels b = {(const real *)job->buffers[1] + (panel * depth + k) * width, width, depth * width};
       const real *source = matrix(job->buffers[1], right, batch);
       if (reads_in_place && columns % LANES == 0) {
@@ -137,7 +151,17 @@ void matmul(const Job *job, int64_t begin, int64_t end, void *scratch) {
         for (int64_t j = 0; j < columns; j += width)
           pack_panel(&p->right, piece + j * length - k * width, source, column + j, k, k + length);
       }
-      multiply_block(a, m->row_step, step, rows, length, b, columns, block, pitch, k > 0, &ahead);
+      if (!turns) {
+        multiply_block(a, m->row_step, step, rows, length, b, columns, block, pitch, k > 0, &ahead);
+        continue;
+      }
+      turn(turned, apart, a, step, rows, length);
+      const int64_t next_length = MIN(length, depth - k - length);
+      expect(&ahead, a + length * step, step, next_length, rows);
+      if (p->is_packed) expect(&ahead, b.cells + length * width, b.apart, blocks_in(columns, width), next_length * width);
+      for (int64_t top = 0; top < rows; top += TILE_ROWS)
+        multiply_block((const real *)(turned + top / TILE_ROWS * apart), 1, 8, MIN(TILE_ROWS, rows - top), length, b,
+                       columns, block + top * pitch, pitch, k > 0, &ahead);
     }
     deliver(job, job->buffers[2], all_columns, block, pitch, batch * m->rows + row, rows, column, columns);
   }
