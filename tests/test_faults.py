@@ -69,10 +69,13 @@ def test_memory_stays_flat(mode):
     step, count = training(mode)[2], (5000 if mode is froog.jit else 500) * SOAK
     for _ in range(100):
         step()
-    before, objects = resident_bytes(), len(gc.get_objects())
-    for _ in range(count):
-        loss = step()
-    assert resident_bytes() - before < 2e6 and len(gc.get_objects()) - objects < 400
+    sizes, objects = [resident_bytes()], len(gc.get_objects())
+    for _ in range(5):
+        for _ in range(count // 5):
+            loss = step()
+        sizes.append(resident_bytes())
+    # A leak shows in every stretch. One alone may jump, since Linux can fill up a huge page at any time.
+    assert np.sort(np.diff(sizes))[:-1].sum() < 1.6e6 and len(gc.get_objects()) - objects < 400
     assert loss.item() < 0.1
 
 
@@ -199,7 +202,7 @@ def test_an_interrupted_first_call_leaves_everything_usable(interrupt_after):
             step()
             interrupt_after(0)
         except KeyboardInterrupt:
-            if not opt._steps.any():
+            if not any(opt._steps):
                 step()
                 assert_same_state(model, twin)
         assert np.isfinite(step().item())
