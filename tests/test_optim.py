@@ -91,6 +91,28 @@ def test_changing_the_rate_compiles_once(device, mode):
     assert w.item() == pytest.approx(-1)
 
 
+def test_parameters_keep_their_own_step_counts_and_group_settings(mode):
+    start = np.random.default_rng(0).standard_normal((4, 3))
+    ours = [froog.Tensor(row, requires_grad=True) for row in start]
+    theirs = [torch.tensor(row, requires_grad=True) for row in start]
+
+    def groups(weights):
+        return [{"params": weights[:3]}, {"params": weights[3:], "lr": 0.3, "betas": (0.5, 0.9)}]
+
+    opt, twin = optim.AdamW(groups(ours), lr=0.1), torch.optim.AdamW(groups(theirs), lr=0.1)
+
+    def train(optimizer, weights, skipped):
+        optimizer.zero_grad()
+        sum((w * w).sum() for number, w in enumerate(weights) if number != skipped).backward()
+        optimizer.step()
+
+    step = mode(lambda skipped: train(opt, ours, skipped))
+    for skipped in 1, 1, None, 2, None, 1, None:
+        step(skipped)
+        train(twin, theirs, skipped)
+    np.testing.assert_allclose([w.numpy() for w in ours], [w.detach().numpy() for w in theirs], rtol=1e-10)
+
+
 def test_a_rate_passed_as_an_argument(mode):
     w, traces = froog.Tensor([1.0]), []
     opt = optim.SGD([w])

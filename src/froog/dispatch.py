@@ -51,8 +51,8 @@ class Mode:
         return array if device == "cpu" else backends.place(array, device)
 
     def produce(self, make: Callable[[], Any], shape: Shape, dtype: DType, device: str) -> Buffer:
-        """A buffer with values that Python makes anew for each run: random keys, learning rates."""
-        return self.place(np.asarray(make(), dtype).reshape(shape), device)
+        """A buffer whose values, of `shape`, Python makes anew for each run: random keys, learning rates."""
+        return self.place(np.asarray(make(), dtype), device)
 
     def touch(self, owner: object, attribute: str, writing: bool = False) -> None:
         """Notice that state which outlives the call is about to be read or written."""

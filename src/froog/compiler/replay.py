@@ -132,7 +132,7 @@ class Replay:
         fixed = {slot: self.backend.upload(array) for slot, array in trace.constants.items()}
         fixed |= {slot: np.empty(inputs[slot].shape, inputs[slot].dtype) for slot in trace.producers}
         self.fixed = list(fixed.values())
-        self.producers = [(fixed[slot].reshape(-1), make) for slot, make in trace.producers.items()]
+        self.producers = [(fixed[slot], make) for slot, make in trace.producers.items()]
         self.frozen = [i for i, x in enumerate(self.bindings) if x.slot in trace.graph.frozen]
         self.prepared: list[Buffer] | None = None  # holding them makes every update use a new buffer
         self.slots = [view.storage.slot for view in self.plan.outputs]
@@ -204,7 +204,7 @@ class Replay:
             tensor._grad = None  # so that its memory can take the new one
         buffers = self.gather(tensors, steady)
         for array, make in self.producers:
-            array[:] = np.asarray(make()).ravel()
+            array[...] = make()
         if not steady or self.prepared is None:
             self.prepare(tensors, buffers)
             self.seen = [x.checked for x in self.staying], list(map(_NODE, self.residents))

@@ -136,7 +136,7 @@ class Rule(Optimizer):
     _factor_count = 1
 
     def __init__(self, params: Iterable[Any], defaults: Mapping[str, Any]) -> None:
-        self._steps = np.zeros(0, np.int64)
+        self._steps: list[int] = []
         self._state: list[dict[str, Tensor]] = []
         super().__init__(params, {**defaults, "lr": float(defaults["lr"])})
 
@@ -146,8 +146,8 @@ class Rule(Optimizer):
         """The names of the tensors that are kept for each parameter."""
         raise NotImplementedError
 
-    def _factors(self, groups: list[Group]) -> Callable[[np.ndarray, np.ndarray], Any]:
-        """A function from the parameters' rates and step counts to rows of numbers, computed in double."""
+    def _factors(self, group: Group, lr: float, step: int) -> tuple[float, ...]:
+        """The numbers of an update that change from step to step, which is counted from 1."""
         raise NotImplementedError
 
     def _update(self, group: Group, *tensors: Tensor) -> Any:
@@ -185,7 +185,7 @@ class Rule(Optimizer):
         super().add_param_group(param_group)
         group = self.param_groups[-1]
         group._lr_is_input = True
-        self._steps = np.pad(self._steps, (0, len(group["params"])))
+        self._steps = self._steps + [0] * len(group["params"])
         for _ in group["params"]:
             self._state.append({})
             if self.params[len(self._state) - 1].requires_grad:
@@ -211,16 +211,25 @@ class Rule(Optimizer):
         """Each parameter's group."""
         return [group for group in self.param_groups for _ in group["params"]]
 
-    def _advance(self, indices: list[int]) -> Callable[[], Any]:
-        """A function that counts a step of these parameters, and returns their factors."""
-        numbers = np.repeat(range(len(self.param_groups)), [len(g["params"]) for g in self.param_groups])[
-            indices
-        ]
-        factors, chosen = self._factors([self.param_groups[n] for n in numbers]), np.array(indices)
+    def _advance(self, indices: list[int]) -> Callable[[], list[float]]:
+        """A function that counts a step of these parameters, and returns the factors of one after another.
 
-        def advance() -> Any:
-            self._steps[chosen] = steps = self._steps[chosen] + 1
-            return factors(np.array([group["lr"] for group in self.param_groups], float)[numbers], steps)
+        It runs at each jitted call, where NumPy would take longer to start than Python does to finish.
+        """
+        numbers = [number for number, group in enumerate(self.param_groups) for _ in group["params"]]
+        traced = [Group(group) for group in self.param_groups]
+
+        def advance() -> list[float]:
+            steps, last = self._steps.copy(), None
+            table: list[float] = []
+            for index in indices:
+                steps[index] += 1
+                if (numbers[index], steps[index]) != last:  # neighbours nearly always agree
+                    number, step = last = numbers[index], steps[index]
+                    factors = self._factors(traced[number], float(self.param_groups[number]["lr"]), step)
+                table += factors
+            self._steps[:] = steps
+            return table
 
         return advance
 
@@ -233,11 +242,12 @@ class Rule(Optimizer):
         context.mode.touch(self, "attributes")
         for index in states:
             batches.setdefault((_wide_type(self.params[index]), self.params[index].device), []).append(index)
+        count = self._factor_count
         with using(recording=False, autocast=None):
             for (dtype, device), indices in batches.items():
-                table = produced(self._advance(indices), (self._factor_count, len(indices)), dtype, device)
-                for column, index in enumerate(indices):
-                    parameter, factors = self.params[index], P.slice_axis(table, 1, column, 1)
+                table = produced(self._advance(indices), (len(indices) * count,), dtype, device)
+                for place, index in enumerate(indices):
+                    parameter, factors = self.params[index], P.slice_axis(table, 0, place * count, count)
                     gradient: Any = parameter.grad
                     value, gradient = parameter.astype(dtype), gradient.astype(dtype)
                     value, *state = self._update(groups[index], value, gradient, factors, *states[index])
@@ -251,7 +261,7 @@ class Rule(Optimizer):
         """The settings, step counts and state as they are now, ready for `froog.save`."""
         entries = {}
         for index, group in enumerate(self._groups()):
-            step = int(self._steps[index])
+            step = self._steps[index]
             # By today's settings, which may want other tensors than those of the last step.
             tensors = self._state_of(index, group) if step or self._state[index] else []
             copies = {slot: x.detach() for slot, x in zip(self._slots(group), tensors)}

@@ -30,10 +30,6 @@ def _clipped(g: Tensor, limit: float) -> Tensor:
     return P.minimum(P.maximum(g, g._scalar(-limit)), g._scalar(limit)) if limit else g
 
 
-def _setting(groups: list[Group], key: str) -> np.ndarray:
-    return np.array([group[key] for group in groups], float)
-
-
 def _chosen(group: Group, *keys: str) -> dict[str, Any]:
     return {key: group[key] for key in keys}
 
@@ -92,11 +88,8 @@ class SGD(Rule):
     def _slots(self, group: Group) -> tuple[str, ...]:
         return ("momentum_buffer",) if group["momentum"] else ()
 
-    def _factors(self, groups: list[Group]) -> Callable[..., Any]:
-        share = 1 - _setting(groups, "dampening")
-        if (share == 1).all():
-            return lambda lr, steps: (lr, share)
-        return lambda lr, steps: (lr, np.where(steps > 1, share, 1))  # the first gradient enters whole
+    def _factors(self, group: Group, lr: float, step: int) -> tuple[float, ...]:
+        return lr, 1 - float(group["dampening"]) if step > 1 else 1.0  # the first gradient enters whole
 
     def _update(self, group: Group, *tensors: Tensor) -> Any:
         return _sgd(*tensors, **_chosen(group, "weight_decay", "clip_value", "momentum", "nesterov"))
@@ -185,20 +178,11 @@ class Adam(Rule):
     def _slots(self, group: Group) -> tuple[str, ...]:
         return ("exp_avg", "exp_avg_sq", "max_exp_avg_sq")[: 3 if group["amsgrad"] else 2]
 
-    def _factors(self, groups: list[Group]) -> Callable[..., Any]:
-        betas, eps, decay = (
-            _setting(groups, "betas").T,
-            _setting(groups, "eps"),
-            _setting(groups, "weight_decay"),
-        )
-
-        def factors(lr: np.ndarray, steps: np.ndarray) -> Any:
-            # Both bias corrections move into the step size and eps, leaving one root and one division.
-            corrections = 1 - betas**steps
-            root = np.sqrt(corrections[1])
-            return lr * root / corrections[0], eps * root, 1 - lr * decay
-
-        return factors
+    def _factors(self, group: Group, lr: float, step: int) -> tuple[float, ...]:
+        b1, b2 = map(float, group["betas"])
+        # Both bias corrections move into the step size and eps, leaving one root and one division.
+        root = math.sqrt(1 - b2**step)
+        return lr * root / (1 - b1**step), float(group["eps"]) * root, 1 - lr * float(group["weight_decay"])
 
     def _update(self, group: Group, *tensors: Tensor) -> Any:
         settings = _chosen(group, "max_grad", "weight_decay")
@@ -287,8 +271,8 @@ class RMSprop(Rule):
         wanted = {"square_avg": True, "grad_avg": group["centered"], "momentum_buffer": group["momentum"]}
         return tuple(slot for slot, used in wanted.items() if used)
 
-    def _factors(self, groups: list[Group]) -> Callable[..., Any]:
-        return lambda lr, steps: lr
+    def _factors(self, group: Group, lr: float, step: int) -> tuple[float, ...]:
+        return (lr,)
 
     def _update(self, group: Group, *tensors: Tensor) -> Any:
         return _rmsprop(*tensors, **_chosen(group, "alpha", "eps", "weight_decay", "momentum", "centered"))
@@ -347,9 +331,8 @@ class Muon(Rule):
     def _slots(self, group: Group) -> tuple[str, ...]:
         return ("momentum_buffer",)
 
-    def _factors(self, groups: list[Group]) -> Callable[..., Any]:
-        decay = _setting(groups, "weight_decay")
-        return lambda lr, steps: (lr, 1 - lr * decay)
+    def _factors(self, group: Group, lr: float, step: int) -> tuple[float, ...]:
+        return lr, 1 - lr * float(group["weight_decay"])
 
     def _update(self, group: Group, *tensors: Tensor) -> Any:
         p, g, factors, velocity = tensors
