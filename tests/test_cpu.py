@@ -144,6 +144,15 @@ def test_transposed_left_operands_around_each_limit_of_their_blocks(seed, rows, 
         np.testing.assert_array_equal(found, a.T @ b, strict=True)
 
 
+@pytest.mark.parametrize("seed, columns", list(enumerate([2, 3, 5, 9, 15, 17, 70, 406])))
+def test_a_product_of_few_rows_ignores_what_lies_beside_its_right_operand(seed, columns, any_threads):
+    rng = np.random.default_rng(seed)
+    a, b = (rng.integers(-9, 10, shape).astype(np.float32) for shape in ((5, 131), (131, columns + 3)))
+    b[:, columns:] = np.nan
+    found = froog.jit(lambda a, b: a @ b[:, :columns])(Tensor(a), Tensor(b))
+    np.testing.assert_array_equal(found.numpy(), a @ b[:, :columns])
+
+
 @pytest.mark.parametrize("axes", [(0, 1, 3, 2), (0, 2, 3, 1), (3, 1, 0, 2), (2, 3, 1, 0)])
 def test_transposes_with_ragged_blocks(axes, mode):
     x = np.random.default_rng(0).standard_normal((3, 70, 19, 131), np.float32)

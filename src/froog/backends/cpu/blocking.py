@@ -113,6 +113,11 @@ def _result_blocks(
     return [row_block, column_block, bands], tasks()
 
 
+def _share(panels: int, usual: int, team: int) -> int:
+    """The panels of a task: near `usual`, and so that each of `team` threads gets as many tasks."""
+    return blocks(panels, team * max(1, round(panels / (usual * team))))
+
+
 def _matmul(call: Call, dtype: DType) -> Arguments:
     (a, b), columns, packed = call.inputs, call.outputs[0].shape[-1], call.params["packed"]
     batches, (rows, depth), width = a.shape[0] * a.shape[1], a.shape[2:], panel_width(columns, dtype)
@@ -130,11 +135,12 @@ def _matmul(call: Call, dtype: DType) -> Arguments:
         row_block = _even_block(band, blocks(band, blocks(team, batches * panels)), _TILE_ROWS)
         column_block = width
         if b.strides[3] == 1 and rows <= 4 * _TILE_ROWS:  # memory sets the pace: read long runs of it
-            column_block, deepest = width * max(1, min(16, batches * panels // team)), 16
+            column_block = width * _share(panels, 16, blocks(team, batches))
+            deepest = 16 if column_block > width else 64
         elif depth <= _DEPTH // 2 and panels >= 2 * team:  # the epilogue counts: give it long rows
             column_block = _even_block(columns, min(4, panels // (2 * team)) * width, width)
         elif depth > _DEPTH // 2 and is_transposed:  # rows that a task has turned should serve many columns
-            column_block = _even_block(columns, min(4, batches * panels // team) * width, width)
+            column_block = width * _share(panels, 3, blocks(team, batches))
     depth_block = _even_block(depth, deepest, 8)
     right = [1, 1, depth, columns, 0, 0, 0, 0] if packed else _matrices(b)
     sizes = [*_matrices(a), *right, width, 0, 1, 1, row_block, column_block, bands, depth_block, packed]

@@ -15,7 +15,6 @@ typedef struct {
   int64_t width, row_block, row_taps, column_taps;
 } Packing;
 
-typedef real eight __attribute__((vector_size(8 * sizeof(real)), aligned(sizeof(real)), may_alias));
 #if defined(__clang__) || __GNUC__ >= 12
 #define SHUFFLE(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
 #else
@@ -144,7 +143,8 @@ void matmul(const Job *job, int64_t begin, int64_t end, void *scratch) {
         expect_delivery(&ahead, job, job->buffers[2], all_columns, batch * m->rows + row, rows, column, columns);
       Panels b = {(const real *)job->buffers[1] + (panel * depth + k) * width, width, depth * width};
       const real *source = matrix(job->buffers[1], right, batch);
-      if (reads_in_place && columns % LANES == 0) {
+      // A ragged last vector takes in whatever follows it, as long as that lies within the matrix.
+      if (reads_in_place && (columns % LANES == 0 || (depth - k - length) * right->row_step >= LANES)) {
         b = (Panels){source + k * right->row_step + column, width, width, right->row_step - width};
       } else if (!p->is_packed) {
         b = (Panels){piece, width, length * width};

@@ -2,6 +2,8 @@
 
 enum { LANES = VECTOR_BYTES / sizeof(real), TILE_ROWS = 6 };
 typedef real vector __attribute__((vector_size(VECTOR_BYTES), aligned(sizeof(real)), may_alias));
+typedef real eight __attribute__((vector_size(8 * sizeof(real)), aligned(sizeof(real)), may_alias));
+typedef real four __attribute__((vector_size(4 * sizeof(real)), aligned(sizeof(real)), may_alias));
 #define AT(pointer) (*(vector *)(pointer))
 
 // Cache lines that will be needed next. Tiles fetch one at each step, so that memory works while they do.
@@ -112,11 +114,18 @@ static void multiply_block(const real *a, int64_t row_step, int64_t step, int64_
 }
 
 // Runs are often a few cells long, where a call of memcpy would cost more than the copy.
+#define COPY(type, at) (*(type *)(to + (at)) = *(const type *)(from + (at)))
 INLINE void copy(real *to, const real *from, int64_t count) {
-  int64_t i = 0;
-  for (; i + LANES <= count; i += LANES) AT(to + i) = AT(from + i);
-  if (i && i < count) AT(to + count - LANES) = AT(from + count - LANES);
-  else for (; i < count; i++) to[i] = from[i];
+  if (count >= LANES) {
+    for (int64_t i = 0; i < count - LANES; i += LANES) COPY(vector, i);
+    COPY(vector, count - LANES);
+  } else if (count >= 8) {
+    COPY(eight, 0), COPY(eight, count - 8);
+  } else if (count >= 4) {
+    COPY(four, 0), COPY(four, count - 4);
+  } else {
+    for (int64_t i = 0; i < count; i++) to[i] = from[i];
+  }
 }
 
 INLINE void clear(real *to, int64_t count) {
