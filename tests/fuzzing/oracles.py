@@ -25,11 +25,14 @@ class Shaken(Reference):
     def __init__(self, seed):
         self.rng = np.random.default_rng(seed)
         self.coarse = seed == 3  # noise breaks ties, and rounding to fewer bits makes them
+        self.exact = seed == 4  # NumPy's own product drifts, over many equal terms of broadcast operands
 
     def run(self, primitive, inputs, params):
         result, name = super().run(primitive, inputs, params), primitive.name
         if name not in _ROUNDED | _EITHER_ZERO or not dtypes.is_float(result.dtype):
             return result
+        if self.exact and name == "matmul":
+            return np.matmul(*(x._buffer.astype(np.float64) for x in inputs)).astype(result.dtype)
         moved = result.astype(np.float64)
         if name in _ROUNDED or name in _SUMS and params.get("add", True):
             sizes = [np.abs(x._buffer) if dtypes.is_float(x.dtype) else x._buffer for x in inputs]
