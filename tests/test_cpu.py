@@ -153,6 +153,20 @@ def test_a_product_of_few_rows_ignores_what_lies_beside_its_right_operand(seed, 
     np.testing.assert_array_equal(found.numpy(), a @ b[:, :columns])
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("frozen", [False, True])
+@pytest.mark.parametrize(
+    "seed, shape", list(enumerate([(1, 723, 777), (2, 68, 131), (3, 251, 3), (6, 96, 66)]))
+)
+def test_linear_layers_with_few_rows(seed, shape, frozen, dtype, any_threads):
+    rng, (rows, depth, columns) = np.random.default_rng(seed), shape
+    x, w = (rng.integers(-9, 10, (n, depth)).astype(dtype) for n in (rows, columns))
+    w[-1, -1], x[:, -1] = np.inf, 1
+    weight = Tensor(w, dtype=dtype)
+    found = froog.jit(lambda x: x @ weight.T + 1, frozen=frozen)(Tensor(x, dtype=dtype))
+    np.testing.assert_array_equal(found.numpy(), np.einsum("ik,jk->ij", x, w) + 1, strict=True)
+
+
 @pytest.mark.parametrize("axes", [(0, 1, 3, 2), (0, 2, 3, 1), (3, 1, 0, 2), (2, 3, 1, 0)])
 def test_transposes_with_ragged_blocks(axes, mode):
     x = np.random.default_rng(0).standard_normal((3, 70, 19, 131), np.float32)

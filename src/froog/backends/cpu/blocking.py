@@ -52,6 +52,8 @@ def launch(call: Call) -> Launch:
     buffers: list[Any] = [(view.storage, view.offset) for view in call.inputs]
     buffers.append((None if call.epilogue else call.outputs[0].storage, 0))
     work = call.params.get("flops", 0) + 16 * math.prod(call.outputs[0].shape)
+    if call.op == "tiled_matmul":  # with few rows, fetching the right operand is most of the work
+        work += 6 * math.prod(call.inputs[1].shape)
     grain = blocks(_THREAD_WORK * tasks, work)
     return Launch(
         call.op.removeprefix("tiled_"), buffers, sizes, tasks, grain, cells * dtype.itemsize, library=dtype

@@ -18,6 +18,7 @@ from froog.compiler.graph import Node, base
 from froog.compiler.simplify import Builder
 
 _ROW_MAJOR, _TAPS_FIRST = (0, 1, 2, 3), (2, 3, 0, 1)
+_UNCACHED_CELLS = 1 << 19  # a matrix this large does not stay in the second-level cache
 
 
 def _pack(build: Builder, b: Node, row_taps: int = 1, column_taps: int = 1) -> Node:
@@ -32,10 +33,16 @@ def _two_batch_axes(build: Builder, x: Node) -> Node:
     return build.op("reshape", x, shape=(math.prod(batch[:-1]), math.prod(batch[-1:]), rows, columns))
 
 
+def _is_large_and_transposed(b: Node) -> bool:
+    """As a linear layer's weight is. For one row, `dot_products` then beats a generated reduction."""
+    is_large = min(b.shape[-2:]) >= 128 and math.prod(b.shape[-2:]) >= _UNCACHED_CELLS
+    return is_large and b.op == "permute" and base(b).op == "input"
+
+
 def rewrite_matmul(call: Node, build: Builder) -> Node:
     a, b = call.inputs
     *batch, rows, columns = call.shape
-    if rows == 1 or columns == 1 or not dtypes.is_float(call.dtype):
+    if rows == 1 and not _is_large_and_transposed(b) or columns == 1 or not dtypes.is_float(call.dtype):
         # Each cell of the matrix is used once, so packing it would cost more than the product.
         space = (*batch, rows, a.shape[-1], columns)
         a = build.op("broadcast", build.op("reshape", a, shape=(*a.shape, 1)), shape=space)
@@ -43,7 +50,7 @@ def rewrite_matmul(call: Node, build: Builder) -> Node:
         return build.op(
             "reshape", build.op("sum", build.op("multiply", a, b), axes=(len(space) - 2,)), shape=call.shape
         )
-    packed = rows > MOST_UNPACKED_ROWS or base(b) in build.frozen
+    packed = rows > MOST_UNPACKED_ROWS or rows > 1 and base(b) in build.frozen
     a, b = _two_batch_axes(build, a), _two_batch_axes(build, b)
     params = {"flops": 2 * call.size * a.shape[-1], "packed": packed}
     return build.add(

@@ -116,53 +116,100 @@ typedef struct {
   int64_t depth_block, is_packed;
 } Product;
 
-// buffers: a, b, the result. A task is one block of the result, summed in the thread's scratch. With few
-// rows, b comes unpacked: a piece that is used only once is best packed just then, into the cache.
-// With very few, it is not worth packing at all.
-void matmul(const Job *job, int64_t begin, int64_t end, void *scratch) {
+// Sums one block of the result in the scratch, a piece of the depth at a time. With few rows, b comes unpacked:
+// a piece that is used only once is best packed just then, into the cache. With very few, it is not worth
+// packing at all.
+static void sum_tiles(const Job *job, Block part, const real *left, const real *source, real *block) {
   const Product *p = (const Product *)job->sizes;
   const Matrices *m = &p->a, *right = &p->right.b;
-  const int64_t depth = m->columns, width = p->right.width, all_columns = right->columns;
+  const int64_t depth = m->columns, width = p->right.width, rows = part.rows, column = part.column, columns = part.columns;
   const int64_t pitch = p->cuts.column_block, step = m->column_step, apart = p->depth_block + 2;
-  real *block = scratch, *piece = block + p->cuts.row_block * pitch;
+  const int64_t panel = part.batch * blocks_in(right->columns, width) + column / width;
+  real *piece = block + p->cuts.row_block * pitch;
   eight *turned = (eight *)(piece + p->depth_block * pitch);
   // Lines that lie fairly near each other are worth turning only for several panels.
   const bool turns = m->row_step == 1 && step > (pitch > width ? 32 : 128);
   const bool reads_in_place = !p->is_packed && m->rows <= 4 * TILE_ROWS && right->column_step == 1 && right->row_step;
   Ahead ahead;
-  for (int64_t task = begin; task < end; task++) {
-    const Block part = block_of(task, p->cuts, m->rows, all_columns);
-    const int64_t batch = part.batch, row = part.row, rows = part.rows, column = part.column, columns = part.columns;
-    const int64_t panel = batch * blocks_in(all_columns, width) + column / width;
-    if (rows <= 0) continue;
-    for (int64_t k = 0; k < depth; k += p->depth_block) {
-      const int64_t length = MIN(p->depth_block, depth - k);
-      const real *a = matrix(job->buffers[0], m, batch) + row * m->row_step + k * m->column_step;
-      forget(&ahead);
-      if (k + length == depth)
-        expect_delivery(&ahead, job, job->buffers[2], all_columns, batch * m->rows + row, rows, column, columns);
-      Panels b = {(const real *)job->buffers[1] + (panel * depth + k) * width, width, depth * width};
-      const real *source = matrix(job->buffers[1], right, batch);
-      // A ragged last vector takes in whatever follows it, as long as that lies within the matrix.
-      if (reads_in_place && (columns % LANES == 0 || (depth - k - length) * right->row_step >= LANES)) {
-        b = (Panels){source + k * right->row_step + column, width, width, right->row_step - width};
-      } else if (!p->is_packed) {
-        b = (Panels){piece, width, length * width};
-        for (int64_t j = 0; j < columns; j += width)
-          pack_panel(&p->right, piece + j * length - k * width, source, column + j, k, k + length);
-      }
-      if (!turns) {
-        multiply_block(a, m->row_step, step, rows, length, b, columns, block, pitch, k > 0, &ahead);
-        continue;
-      }
-      turn(turned, apart, a, step, rows, length);
-      const int64_t next_length = MIN(length, depth - k - length);
-      expect(&ahead, a + length * step, step, next_length, rows);
-      if (p->is_packed) expect(&ahead, b.cells + length * width, b.apart, blocks_in(columns, width), next_length * width);
-      for (int64_t top = 0; top < rows; top += TILE_ROWS)
-        multiply_block((const real *)(turned + top / TILE_ROWS * apart), 1, 8, MIN(TILE_ROWS, rows - top), length, b,
-                       columns, block + top * pitch, pitch, k > 0, &ahead);
+  for (int64_t k = 0; k < depth; k += p->depth_block) {
+    const int64_t length = MIN(p->depth_block, depth - k), rest = depth - k - length;
+    const real *a = left + k * step;
+    forget(&ahead);
+    if (!rest) expect_delivery(&ahead, job, job->buffers[2], right->columns, part.batch * m->rows + part.row, rows, column, columns);
+    Panels b = {(const real *)job->buffers[1] + (panel * depth + k) * width, width, depth * width};
+    // A ragged last vector takes in whatever follows it, as long as that lies within the matrix.
+    if (reads_in_place && (columns % LANES == 0 || rest * right->row_step >= LANES)) {
+      b = (Panels){source + k * right->row_step + column, width, width, right->row_step - width};
+    } else if (!p->is_packed) {
+      b = (Panels){piece, width, length * width};
+      for (int64_t j = 0; j < columns; j += width)
+        pack_panel(&p->right, piece + j * length - k * width, source, column + j, k, k + length);
     }
-    deliver(job, job->buffers[2], all_columns, block, pitch, batch * m->rows + row, rows, column, columns);
+    if (!turns) {
+      multiply_block(a, m->row_step, step, rows, length, b, columns, block, pitch, k > 0, &ahead);
+      continue;
+    }
+    turn(turned, apart, a, step, rows, length);
+    expect(&ahead, a + length * step, step, MIN(length, rest), rows);
+    if (p->is_packed) expect(&ahead, b.cells + length * width, b.apart, blocks_in(columns, width), MIN(length, rest) * width);
+    for (int64_t top = 0; top < rows; top += TILE_ROWS)
+      multiply_block((const real *)(turned + top / TILE_ROWS * apart), 1, 8, MIN(TILE_ROWS, rows - top), length, b,
+                     columns, block + top * pitch, pitch, k > 0, &ahead);
+  }
+}
+
+INLINE real total(vector sums) {
+  real lanes[LANES];
+  AT(lanes) = sums;
+  if (LANES < 4) return lanes[0] + lanes[1];
+  four sum = *(four *)lanes;
+#pragma GCC unroll 4
+  for (int i = 4; i < LANES; i += 4) sum += *(four *)(lanes + i);
+  return (sum[0] + sum[2]) + (sum[1] + sum[3]);
+}
+
+// c = a b, where rows of `a` and columns of `b` both lie along the depth, so that nothing needs packing. Four
+// far-apart columns are read together, because memory serves several streams faster than one.
+#define EACH_STREAM(DO) DO(0) DO(1) DO(2) DO(3)
+#define POINT_STREAM(j) \
+  const int64_t at##j = MIN(first + j * quarter, columns - 1); \
+  const real *b##j = b + at##j * column_step;
+#define START_STREAM(j) vector sum##j = {0}; real rest##j = 0;
+#define ADD_VECTOR(j) sum##j += AT(line + k) * AT(b##j + k);
+#define ADD_CELL(j) rest##j += line[k] * b##j[k];
+#define FINISH_STREAM(j) c[row * pitch + at##j] = total(sum##j) + rest##j;
+static void dot_products(const real *a, int64_t row_step, int64_t rows, int64_t depth, const real *b,
+                         int64_t column_step, int64_t columns, real *c, int64_t pitch) {
+  for (int64_t first = 0, quarter = blocks_in(columns, 4); first < quarter; first++) {
+    EACH_STREAM(POINT_STREAM)
+    for (int64_t row = 0; row < rows; row++) {
+      const real *line = a + row * row_step;
+      EACH_STREAM(START_STREAM)
+      int64_t k = 0;
+      for (; k + LANES <= depth; k += LANES) { EACH_STREAM(ADD_VECTOR) }
+      for (; k < depth; k++) { EACH_STREAM(ADD_CELL) }
+      EACH_STREAM(FINISH_STREAM)
+    }
+  }
+}
+
+// buffers: a, b, the result. A task is one block of the result.
+void matmul(const Job *job, int64_t begin, int64_t end, void *scratch) {
+  const Product *p = (const Product *)job->sizes;
+  const Matrices *m = &p->a, *right = &p->right.b;
+  const int64_t depth = m->columns, pitch = p->cuts.column_block;
+  const bool lie_along_depth = !p->is_packed && m->column_step == 1 && right->row_step == 1;
+  for (int64_t task = begin; task < end; task++) {
+    const Block part = block_of(task, p->cuts, m->rows, right->columns);
+    if (part.rows <= 0) continue;
+    const real *a = matrix(job->buffers[0], m, part.batch) + part.row * m->row_step;
+    const real *b = matrix(job->buffers[1], right, part.batch);
+    if (lie_along_depth && m->rows <= TILE_ROWS && depth >= 16 * m->rows)
+      dot_products(a, m->row_step, part.rows, depth, b + part.column * right->column_step, right->column_step,
+                   part.columns, scratch, pitch);
+    else
+      sum_tiles(job, part, a, b, scratch);
+    deliver(job, job->buffers[2], right->columns, scratch, pitch, part.batch * m->rows + part.row, part.rows,
+            part.column, part.columns);
   }
 }
