@@ -25,7 +25,7 @@ class Shaken(Reference):
     def __init__(self, seed):
         self.rng = np.random.default_rng(seed)
         self.coarse = seed == 3  # noise breaks ties, and rounding to fewer bits makes them
-        self.exact = seed == 4  # NumPy's own product drifts, over many equal terms of broadcast operands
+        self.exact = seed == 4  # no noise: NumPy's own products drift over long sums, and miss true ties
 
     def run(self, primitive, inputs, params):
         result, name = super().run(primitive, inputs, params), primitive.name
@@ -33,6 +33,8 @@ class Shaken(Reference):
             return result
         if self.exact and name == "matmul":
             return np.matmul(*(x._buffer.astype(np.float64) for x in inputs)).astype(result.dtype)
+        if self.exact:
+            return result
         moved = result.astype(np.float64)
         if name in _ROUNDED or name in _SUMS and params.get("add", True):
             sizes = [np.abs(x._buffer) if dtypes.is_float(x.dtype) else x._buffer for x in inputs]
