@@ -156,9 +156,9 @@ def test_a_product_of_few_rows_ignores_what_lies_beside_its_right_operand(seed, 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("frozen", [False, True])
 @pytest.mark.parametrize(
-    "seed, shape", list(enumerate([(1, 723, 777), (2, 68, 131), (3, 251, 3), (6, 96, 66)]))
+    "seed, shape", list(enumerate([(1, 723, 777), (2, 68, 131), (3, 251, 3), (6, 96, 66), (131, 99, 5)]))
 )
-def test_linear_layers_with_few_rows(seed, shape, frozen, dtype, any_threads):
+def test_linear_layers_with_few_rows_or_columns(seed, shape, frozen, dtype, any_threads):
     rng, (rows, depth, columns) = np.random.default_rng(seed), shape
     x, w = (rng.integers(-9, 10, (n, depth)).astype(dtype) for n in (rows, columns))
     w[-1, -1], x[:, -1] = np.inf, 1

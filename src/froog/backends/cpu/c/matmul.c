@@ -197,14 +197,14 @@ static void dot_products(const real *a, int64_t row_step, int64_t rows, int64_t 
 void matmul(const Job *job, int64_t begin, int64_t end, void *scratch) {
   const Product *p = (const Product *)job->sizes;
   const Matrices *m = &p->a, *right = &p->right.b;
-  const int64_t depth = m->columns, pitch = p->cuts.column_block;
+  const int64_t depth = m->columns, pitch = p->cuts.column_block, shorter_side = MIN(m->rows, right->columns);
   const bool lie_along_depth = !p->is_packed && m->column_step == 1 && right->row_step == 1;
   for (int64_t task = begin; task < end; task++) {
     const Block part = block_of(task, p->cuts, m->rows, right->columns);
     if (part.rows <= 0) continue;
     const real *a = matrix(job->buffers[0], m, part.batch) + part.row * m->row_step;
     const real *b = matrix(job->buffers[1], right, part.batch);
-    if (lie_along_depth && m->rows <= TILE_ROWS && depth >= 16 * m->rows)
+    if (lie_along_depth && shorter_side <= TILE_ROWS && depth >= 16 * shorter_side)
       dot_products(a, m->row_step, part.rows, depth, b + part.column * right->column_step, right->column_step,
                    part.columns, scratch, pitch);
     else
