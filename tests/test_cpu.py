@@ -191,6 +191,22 @@ def test_floor_division_equals_numpy_s_for_large_quotients():
     np.testing.assert_array_equal(froog.jit(lambda a, b: a // b)(Tensor(a), Tensor(b)).numpy(), a // b)
 
 
+def test_an_integer_power_after_a_sum_compiles_in_little_time():
+    script = """
+import resource, numpy as np, froog
+resource.setrlimit(resource.RLIMIT_CPU, (10, 10))  # the compiler inherits it
+x, exponent = np.arange(64, dtype=np.uint8).reshape(4, 16) % 15, np.array([0, 1, 5, 2**62 + 2**40 + 3])
+
+def power(xp, x, exponent):
+    base = x.sum(axis=1, dtype=xp.uint8) + xp.arange(1, dtype=xp.uint8).reshape(())
+    return base.astype(xp.int64) ** exponent
+
+found = froog.jit(lambda *given: power(froog, *given))(x, exponent)
+np.testing.assert_array_equal(found.numpy(), power(np, x, exponent))
+"""
+    subprocess.run([sys.executable, "-c", script], check=True, timeout=100)
+
+
 def test_exp_is_accurate_in_float64():
     x = np.array([*np.linspace(-750, 712, 30001), np.inf, -np.inf, np.nan, 1e300, -1e300, 1e-20])
     with np.errstate(all="ignore"):

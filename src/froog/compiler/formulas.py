@@ -93,10 +93,10 @@ def _power(f: Formulas, base: Expr, exponent: Expr) -> Expr:
     result, square = f.constant(1, base.dtype), base
     for bit in range(width):
         skip = f("equal", f("bitwise_and", bits, 1 << bit), 0)
-        result, square = (
-            f("where", skip, result, f("multiply", result, square)),
-            f("multiply", square, square),
-        )
+        result = f("where", skip, result, f("multiply", result, square))
+        # Stopping at the last bit also breaks up a chain of squares, on which GCC can take exponential time.
+        is_last = f("less_equal", bits, (2 << bit) - 1)
+        square = f("where", is_last, square, f("multiply", square, square))
     return f("where", negative, f("where", f("equal", f("absolute", base), 1), result, 0), result)
 
 
