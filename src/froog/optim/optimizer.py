@@ -133,7 +133,6 @@ class Rule(Optimizer):
     """An optimizer whose learning rate and step counts are run-time inputs of a jitted step."""
 
     _unguarded = ("lr", "_steps")
-    _factor_count = 1
 
     def __init__(self, params: Iterable[Any], defaults: Mapping[str, Any]) -> None:
         self._steps: list[int] = []
@@ -242,7 +241,7 @@ class Rule(Optimizer):
         context.mode.touch(self, "attributes")
         for index in states:
             batches.setdefault((_wide_type(self.params[index]), self.params[index].device), []).append(index)
-        count = self._factor_count
+        count = len(self._factors(self.param_groups[0], lr=0.0, step=1))
         with using(recording=False, autocast=None):
             for (dtype, device), indices in batches.items():
                 table = produced(self._advance(indices), (len(indices) * count,), dtype, device)

@@ -64,8 +64,6 @@ class SGD(Rule):
     [0.5]
     """
 
-    _factor_count = 2
-
     def __init__(
         self,
         params: Iterable[Any],
@@ -129,7 +127,6 @@ class Adam(Rule):
     0.75
     """
 
-    _factor_count = 3
     _decoupled = False
 
     def __init__(
@@ -297,8 +294,6 @@ class Muon(Rule):
 
     >>> opt = optim.Muon([nn.Linear(4, 4).weight], lr=0.02)
     """
-
-    _factor_count = 2
 
     def __init__(
         self,
