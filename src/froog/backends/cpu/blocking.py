@@ -13,7 +13,7 @@ from froog.dtypes import DType
 
 _TILE_ROWS = 6
 _MOST_ROWS = 192  # of a task's block
-MOST_UNPACKED_ROWS = 264  # up to here one task takes all rows, and packs the right operand as it goes
+MOST_UNPACKED_ROWS = 264  # up to here each task packs its own pieces of the right operand
 _DEPTH = 512  # the longest run that a tile sums: six such rows stay in the first-level cache
 _TURNED_DEPTH = 128  # the same for a transposed operand, whose far-apart lines crowd the second level
 _PANEL_BYTES = 256 * 1024  # of the right operand that a task works on at a time, within the second level
