@@ -8,7 +8,7 @@
 #define __device__
 #define __grid_constant__
 #define __forceinline__ inline
-#define __launch_bounds__(threads)
+#define __launch_bounds__(...)
 #define __shared__ static
 
 struct alignas(8) uint2 { uint32_t x, y; };
@@ -66,12 +66,12 @@ static void run_block() {
     }
 }
 
-// Without `sizes`, it only counts the kernel's arguments.
+// Without `table`, it only counts the kernel's arguments, and puts the bytes of each into `sizes`.
 template <class... Arguments> static int launch(void (*kernel)(Arguments...), int* sizes, void** table) {
   static void (*current)(Arguments...);
   static void** values;
   struct Call { Call(Arguments... arguments) { current(arguments...); } };
-  if (!sizes) return sizeof...(Arguments);
+  if (!table) return ((*sizes++ = sizeof(Arguments)), ...), sizeof...(Arguments);
   current = kernel, values = table;
   body = [] { void** next = values; Call{*(Arguments*)*next++...}; };
   gridDim = {(unsigned)sizes[0], (unsigned)sizes[1], 1}, blockDim = {(unsigned)sizes[3], 1, 1};

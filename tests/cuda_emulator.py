@@ -2,7 +2,6 @@
 
 `pytest -p cuda_emulator` installs it. Device memory is host memory, and NumPy plays cuBLASLt and cuDNN.
 Each kernel is compiled by NVRTC for sm_80 and sm_90, and then by the C++ compiler to be run.
-A graph runs its nodes in the latest order that their edges allow.
 """
 
 import ctypes
@@ -22,15 +21,14 @@ from froog.compiler import store
 
 MEMORY = 1 << 30
 PRELUDE = Path(__file__).with_suffix(".h").read_text()
-blocks, capture = {}, SimpleNamespace(nodes=None, tail=[])
+blocks, capture = {}, SimpleNamespace(nodes=None)
 statistics = SimpleNamespace(graphs=0, replays=0)
 
 
 def submit(work):
     if capture.nodes is None:
         return work()
-    capture.nodes.append((work, capture.tail))
-    capture.tail = [len(capture.nodes) - 1]
+    capture.nodes.append(work)
     return None
 
 
@@ -46,7 +44,7 @@ def allocate(size, flags=None):
 def compile_source(source, architecture, options=()):
     for chip in (80, 90):
         assert compile_for_gpu(source, chip).startswith(b"\x7fELF")
-    for name in re.findall(r"__global__ void (?:__launch_bounds__\(\d+\) )?(\w+)", source):
+    for name in re.findall(r"__global__ void (?:__launch_bounds__\([\d, ]+\) )?(\w+)", source):
         source += f'\nextern "C" int start_{name}(int* a, void** b) {{ return launch({name}, a, b); }}'
     path = store.path_for(PRELUDE, source, suffix=".so")
     if not store.read(path):
@@ -62,28 +60,27 @@ def launch(function, *how):
     assert min(sizes) > 0 and np.prod(how[3:6]) <= 1024
     if capture.nodes is None:
         return function(sizes, ctypes.c_void_p(how[8])) and None
-    values = (ctypes.c_int64 * 512)()
-    count = function(None, None)
-    for number, pointer in enumerate((ctypes.c_void_p * count).from_address(how[8])):
-        values[number] = ctypes.c_int64.from_address(pointer).value
-    table = (ctypes.c_void_p * count)(
-        *range(ctypes.addressof(values), ctypes.addressof(values) + 8 * count, 8)
-    )
+    lengths = (ctypes.c_int * 512)()
+    pointers = (ctypes.c_void_p * function(lengths, None)).from_address(how[8])
+    assert sum(lengths) <= 32764
+    values = [ctypes.create_string_buffer(ctypes.string_at(*each)) for each in zip(pointers, lengths)]
+    table = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
     return submit(lambda alive=values: function(sizes, table))
 
 
+def launch_configured(how, function, arguments, extra):
+    grid, block = (how.gridDimX, how.gridDimY, how.gridDimZ), (how.blockDimX, how.blockDimY, how.blockDimZ)
+    return launch(function, *grid, *block, 0, how.hStream, arguments, extra)
+
+
 def begin_capture(stream, mode):
-    capture.nodes, capture.tail = [], []
+    capture.nodes = []
 
 
 def end_capture(stream):
     nodes, capture.nodes = capture.nodes, None
-    order, waiting = [], list(reversed(range(len(nodes))))
-    while waiting:
-        order.append(next(number for number in waiting if set(waiting).isdisjoint(nodes[number][1])))
-        waiting.remove(order[-1])
     statistics.graphs += 1
-    return 0, [nodes[number][0] for number in order]
+    return 0, nodes
 
 
 def replay(graph, stream):
@@ -153,10 +150,9 @@ def install():
             (0, module["start_" + name.decode()]) if hasattr(module, "start_" + name.decode()) else (1, None)
         ),
         "cuLaunchKernel": launch,
+        "cuLaunchKernelEx": launch_configured,
         "cuEventElapsedTime": lambda *_: (0, 0.001),
         "cuStreamBeginCapture": begin_capture,
-        "cuStreamGetCaptureInfo": lambda _: (0, 1, 1, None, capture.tail, None, len(capture.tail)),
-        "cuStreamUpdateCaptureDependencies": lambda _, nodes, *rest: setattr(capture, "tail", nodes),
         "cuStreamEndCapture": end_capture,
         "cuGraphInstantiate": lambda graph, _: (0, graph),
         "cuGraphLaunch": replay,

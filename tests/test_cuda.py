@@ -89,6 +89,77 @@ def test_a_spread_of_operations():
         assert error_of(got.numpy(), wanted.numpy()) < 1e-5
 
 
+@pytest.mark.parametrize(
+    ("rows", "columns", "dtype", "tolerance"),
+    [
+        (512, 96, "float32", 1e-5),
+        (515, 77, "float32", 1e-5),
+        (512, 200, "bfloat16", 1e-2),
+        (513, 1600, "float32", 1e-5),
+    ],
+)
+def test_a_layer_norms_gradients_take_one_pass(rows, columns, dtype, tolerance):
+    def using(library):
+        return lambda x, shift, weight, bias: library.layer_norm(x + shift, (columns,), weight, bias)
+
+    def jit(function):
+        jitted.append(froog.jit(function))
+        return jitted[0]
+
+    arrays, jitted = [normal(rows, columns), normal(columns), normal(columns), normal(columns)], []
+    compare_with_torch(
+        using(F), using(need("torch").nn.functional), arrays, getattr(froog, dtype), jit, tolerance
+    )
+    kernels = [step for step in jitted[0]._programs.last.plan.steps if step.size == rows * columns]
+    assert sum(store.per_column for kernel in kernels for store in kernel.stores) >= 2
+
+
+def test_column_sums_are_complete_before_anything_reads_them():
+    def work(x):
+        centred = x - froog.mean(x, axis=1, keepdims=True)
+        return centred * froog.sum(centred * centred, axis=0), froog.sum(x, axis=0) + 1
+
+    x = normal(600, 40)
+    for got, wanted in zip(froog.jit(work)(on_gpu(x)), work(froog.Tensor(x))):
+        assert error_of(got.numpy(), wanted.numpy()) < 1e-5
+
+
+def launches(jitted):
+    return len(jitted._programs.last.program.operations)
+
+
+@pytest.mark.parametrize(("count", "kernels"), [(40, 1), (300, 2)])
+def test_an_optimizer_is_one_kernel_as_far_as_its_arguments_fit(count, kernels):
+    shapes = [(16384,), (3, 5), (1,), (700, 8), *((n,) for n in range(2, count - 2))]
+    values, results = [(normal(*shape), normal(*shape)) for shape in shapes], []
+    for device, wrap in (("cpu", lambda step: step), ("cuda", froog.jit)):
+        weights = [froog.Tensor(value, device=device) for value, _ in values]
+        step = wrap(optim.Adam(weights, lr=0.1).step)
+        for _ in range(3):
+            for weight, (_, gradient) in zip(weights, values):
+                weight.grad = froog.Tensor(gradient, device=device, requires_grad=False)
+            step()
+        results.append(np.concatenate([weight.numpy().ravel() for weight in weights]))
+    np.testing.assert_allclose(*results, rtol=1e-5, atol=1e-6)
+    assert launches(step) == kernels
+
+
+def test_kernels_that_depend_on_each_other_stay_apart():
+    a, b = on_gpu(normal(600)), on_gpu(normal(300))
+    x, y = a.numpy(), b.numpy()
+
+    @froog.jit
+    def step():
+        doubled = b * 2
+        b[...] = a[::2]  # it overwrites what the kernel before it reads
+        return doubled[::-1] + doubled, froog.sin(a)[::-1][:7]
+
+    for before in (y, x[::2], x[::2]):
+        mirrored, sines = step()
+        np.testing.assert_array_equal(mirrored.numpy(), before[::-1] * 2 + before * 2)
+        np.testing.assert_allclose(sines.numpy(), np.sin(x[::-1][:7]), rtol=1e-5)
+
+
 def test_slices_at_odd_addresses(mode):
     x = normal(20000)
     double, whole = mode(lambda x: x * 2), on_gpu(x)

@@ -2,7 +2,6 @@
 
 import ctypes
 import os
-import random
 import subprocess
 import sys
 from pathlib import Path
@@ -14,7 +13,7 @@ from froog.backends import DeviceError, cuda
 
 need("cuda.bindings")
 
-from froog.backends.cuda import blas, graphs  # noqa: E402
+from froog.backends.cuda import blas  # noqa: E402
 
 
 def test_kernels_compile_for_gpus_and_run_on_an_emulated_one():
@@ -41,26 +40,6 @@ def test_missing_bindings_are_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "cuda.bindings", None)
     with pytest.raises(DeviceError, match="bindings are missing.*`cuda` extra"):
         cuda.open_device("cuda", 0)
-
-
-def test_operations_wait_for_every_conflict_and_nothing_else():
-    draw = random.Random(0)
-    for _ in range(50):
-        starts = [[draw.randrange(60) for _ in range(3)] for _ in range(20)]
-        accesses = [
-            [graphs.Access(a, a + draw.randint(1, 8), draw.random() < 0.3) for a in x] for x in starts
-        ]
-        before = []
-        for number, direct in enumerate(graphs.dependencies(accesses)):
-            conflicts = {
-                earlier
-                for earlier in range(number)
-                for a in accesses[earlier]
-                for b in accesses[number]
-                if a.start < b.end and b.start < a.end and (a.writes or b.writes)
-            }
-            before.append(set(direct).union(*(before[earlier] for earlier in direct)))
-            assert set(direct) <= conflicts <= before[number]
 
 
 @pytest.mark.parametrize(

@@ -102,6 +102,7 @@ class Backend(ABC):
     description: str  # the hardware, for `froog devices`
     is_accelerator = True  # False for the CPU, and for drivers that only emulate a GPU on it
     most_buffers = 24  # that one generated kernel may read and write
+    most_column_sums = 0  # that a kernel over short rows may take on the way; see `Store.per_column`
     smallest_cell = 1  # bytes that an element of a narrower dtype takes in memory
 
     # Memory
@@ -143,6 +144,10 @@ class Backend(ABC):
         """By default, all row-major."""
         results = 1 if call.results is None else len(call.results)
         return Layout([tuple(range(len(x.shape))) for x in call.inputs], [None] * results)
+
+    def schedule(self, plan: Plan) -> Plan:
+        """The plan with its steps in a better order. Each storage still has memory of its own."""
+        return plan
 
     @abstractmethod
     def build(self, plan: Plan) -> Program: ...

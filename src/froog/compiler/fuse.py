@@ -18,11 +18,13 @@ from froog.compiler.layout import as_strided
 from froog.compiler.lower import Cell, Conflict, Lowering, address, is_row_reduction, order
 from froog.compiler.materialize import frozen_nodes, materialize
 from froog.compiler.plan import Call, Expr, Kernel, Plan, Step, Storage, Store, View, reachable
+from froog.dtypes import is_float
 
 if TYPE_CHECKING:
     from froog.backends.base import Backend
 
 _MOST_EXPRESSIONS = 400
+_COLUMNS, _FEWEST_ROWS = range(16, 4097), 512  # for summing columns while walking rows
 _SHORT_ROW, _MANY_ROWS = 8192, 32  # a row that is walked twice goes to one worker, so one of these must hold
 
 
@@ -36,7 +38,7 @@ class _Group:
     call: Call | None = None
     open: bool = True
     updates: bool = False  # overwrites an input, which a second walk along a row would then misread
-    members: dict[Node, tuple[Index, Expr]] = field(default_factory=dict)
+    members: dict[Node, tuple[Index | None, Expr]] = field(default_factory=dict)
     loads: set[Node] = field(default_factory=set)
 
 
@@ -116,7 +118,7 @@ class _Fusion:
         if kernel.stores and not self.fits(trial, group.loads | set(lowering.loads)):
             return False
         kernel.kind, kernel.reduced, kernel.stores = trial.kind, reduced, trial.stores
-        group.members[node] = store.index, store.value
+        group.members[node] = None if store.per_column else store.index, store.value
         group.updates |= node in self.overwrites
         self.record(node, group, list(lowering.loads))
         return True
@@ -131,10 +133,13 @@ class _Fusion:
                 raise Conflict
             cell = _cells(x)
             reduced = _digits(cell, axes)
-            if kernel.reduced not in ((), reduced):
-                raise Conflict
-            value = self.formulas.make("reduce", node.dtype, lowering.read(x, cell), value=node.op)
             row = tuple(Index() if axis in axes else at for axis, at in enumerate(cell))
+            if kernel.reduced not in ((), reduced):
+                if not self.can_sum_columns(kernel, node, reduced):
+                    raise Conflict
+                summand = lowering.read(x, cell)
+                return kernel.reduced, Store(self.storage[node], address(node, row), summand, per_column=True)
+            value = self.formulas.make("reduce", node.dtype, lowering.read(x, cell), value=node.op)
             return reduced, Store(self.storage[node], address(node, row), value, per_row=True)
         per_row = node.size != kernel.size
         if (
@@ -147,6 +152,21 @@ class _Fusion:
         at = _row_number(kernel) if per_row else ix.position(kernel.size)
         value = lowering.compute(node, ix.unravel(at, node.shape, order(node)))
         return kernel.reduced, Store(self.storage[node], at, value, per_row)
+
+    def can_sum_columns(self, kernel: Kernel, node: Node, reduced: tuple[Atom, ...]) -> bool:
+        """Whether `node` adds up just the digits that `kernel` keeps, and the back end can do that too."""
+        length = kernel.row_length
+        rows = kernel.size // length
+        return (
+            sum(store.per_column for store in kernel.stores) < self.backend.most_column_sums
+            and not self.graph.eager  # whose kernels cannot know how many sums a thread will hold
+            and node.op == "sum"
+            and is_float(node.dtype)
+            and node.dtype.itemsize <= 4
+            and (kernel.reduced, reduced) == ((ix.digit(1, length),), (ix.digit(length, rows),))
+            and length in _COLUMNS
+            and rows >= _FEWEST_ROWS
+        )
 
     def fits(self, kernel: Kernel, loads: set[Node]) -> bool:
         if len(loads) + len(kernel.stores) > self.backend.most_buffers:

@@ -37,10 +37,14 @@ def is_row_reduction(node: Node) -> bool:
 
 
 class Lowering:
-    """Lowers nodes into one kernel. `members` are the stored nodes that it computes, and where."""
+    """Lowers nodes into one kernel. `members` are the stored nodes that it computes, and where:
+    None for one that is complete only after the kernel."""
 
     def __init__(
-        self, formulas: Formulas, stored: Mapping[Node, Storage], members: Mapping[Node, tuple[Index, Expr]]
+        self,
+        formulas: Formulas,
+        stored: Mapping[Node, Storage],
+        members: Mapping[Node, tuple[Index | None, Expr]],
     ) -> None:
         self.f = formulas
         self.stored = stored

@@ -30,6 +30,6 @@ def compile_graph(graph: Graph, backend: Backend) -> Plan:
     graph = transpose_products(graph.pruned())
     graph = backend.combine(simplify(graph, backend))
     graph = layout(graph, backend)
-    plan = plan_memory(fuse(graph, backend), graph.updates, backend.smallest_cell)
+    plan = plan_memory(backend.schedule(fuse(graph, backend)), graph.updates, backend.smallest_cell)
     plan.eager = graph.eager
     return plan

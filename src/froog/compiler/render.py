@@ -99,6 +99,13 @@ class Dialect:
         below = self.arithmetic("add", [self.arithmetic("exp", [negated], dtype), one], dtype)
         return self.arithmetic("divide", [one, f"({below})"], dtype)
 
+    def extreme(self, op: str, total: str, value: str, dtype: DType) -> str:
+        """The "max" or the "min" of the two. Once a NaN is in the total, it stays."""
+        takes_over = f"({self.arithmetic('less', [total, value] if op == 'max' else [value, total], dtype)})"
+        if is_float(dtype):
+            takes_over = f"({takes_over} | !({self.arithmetic('equal', [value, value], dtype)}))"
+        return self.select(takes_over, value, total)
+
     def check_index(self, value: str, size: str, wraps: bool) -> str:
         return f"check_index({value}, {size}, {int(wraps)}, error)"
 
@@ -189,7 +196,7 @@ class Writer:
             buffer, at, dtype = self.buffer(store.storage), self.index(store.index), store.storage.dtype
             if store.add:
                 total = self.dialect.arithmetic("add", [self.dialect.load(buffer, at, dtype), value], dtype)
-                value = self.dialect.convert(f"({total})", dtype, dtype)
+                value = self.dialect.rounded(self.dialect.convert(f"({total})", dtype, dtype), dtype)
             self.write(self.dialect.store(buffer, at, value, dtype))
 
     def index(self, index: Index) -> str:
@@ -243,10 +250,7 @@ def identity(op: str, dtype: DType) -> np.ndarray:
 
 
 def combined(dialect: Dialect, op: str, total: str, value: str, dtype: DType) -> str:
-    """A reduction's next total. Once a NaN is in a maximum or minimum, it stays."""
+    """A reduction's next total."""
     if op == "sum":
         return dialect.arithmetic("add", [total, value], dtype)
-    takes_over = f"({dialect.arithmetic('less', [total, value] if op == 'max' else [value, total], dtype)})"
-    if is_float(dtype):
-        takes_over = f"({takes_over} | !({dialect.arithmetic('equal', [value, value], dtype)}))"
-    return dialect.select(takes_over, value, total)
+    return dialect.extreme(op, total, value, dtype)

@@ -26,6 +26,7 @@ from froog.tensor import Tensor, _warn_of_lost_gradient, wrap
 
 # A call's bookkeeping must cost microseconds, so lists of tensors go through `map` rather than loops.
 _BUFFER, _NODE, _TARGET = attrgetter("_buffer"), attrgetter("_node"), weakref.ref.__call__
+_is_dense = functools.lru_cache(maxsize=1024)(S.is_dense)
 
 _ORIGIN = autograd.Node((), (), None)
 _NOTHING: weakref.ref[Any] = weakref.ref(np.empty(0))
@@ -294,4 +295,4 @@ class Replay:
 def _is_row_major(buffer: Buffer) -> bool:
     if type(buffer) is np.ndarray:
         return buffer.flags.c_contiguous and buffer.flags.aligned
-    return S.is_dense(buffer.shape, buffer.strides)
+    return _is_dense(buffer.shape, buffer.strides)

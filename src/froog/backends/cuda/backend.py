@@ -13,7 +13,7 @@ import numpy as np
 
 from froog.backends import DeviceError, is_device_buffer
 from froog.backends.base import Backend, DeviceBuffer, Layout, Program, Strided
-from froog.backends.cuda import dialect, dlpack, fusions, load_library, nvrtc, routing
+from froog.backends.cuda import bundles, dialect, dlpack, fusions, load_library, nvrtc, routing
 from froog.backends.cuda.blas import Blas
 from froog.backends.cuda.dnn import Dnn
 from froog.backends.cuda.driver import Gpu, check, cu
@@ -35,6 +35,8 @@ _SPARSE = 1 << 20  # cells that a download may fetch in vain before gathering th
 
 
 class CudaBackend(Backend):
+    most_column_sums = 3
+
     def __init__(self, index: int) -> None:
         self.tf32 = os.environ.get("FROOG_TF32") or "conv"
         if self.tf32 not in _TF32:
@@ -105,21 +107,26 @@ class CudaBackend(Backend):
     def layout(self, call: Node, operands: Sequence[Strided]) -> Layout:
         return routing.layout(call, operands) or super().layout(call, operands)
 
+    def schedule(self, plan: Plan) -> Plan:
+        return bundles.hoist(plan)
+
     def build(self, plan: Plan) -> Program:
         return CudaProgram(self, plan) if plan.eager else Replay(self, plan)
 
-    def operations(self, step: Step, eager: bool) -> list[Operation]:
-        """What performs one step. Eagerly, kernels serve other sizes too, and nothing is tuned."""
+    def operations(self, run: Sequence[Step], eager: bool) -> list[Operation]:
+        """What performs an independent run. Eagerly, kernels serve other sizes, and nothing is tuned."""
+        step, target = run[0], self.eager_target if eager else self.target
+        if len(run) > 1:
+            return [Generated(self.gpu, part) for part in bundles.launches(run, target, eager)]
         if is_generated(step):
-            launches = step_launches(step, self.eager_target if eager else self.target, generic=eager)
-            return [Generated(self.gpu, launch) for launch in launches]
+            return [Generated(self.gpu, [launch]) for launch in step_launches(step, target, generic=eager)]
         assert isinstance(step, Call)
         if step.op == "host":
             return [HostCall(self.memory, step)]
         if step.op == "matmul":
             return [LibraryCall(step, self.blas.routine(step, self.tf32 == "all", not eager))]
         copies, call = _aligned(fusions.unpacked(step))
-        operations = [operation for copy in copies for operation in self.operations(copy, eager)]
+        operations = [operation for copy in copies for operation in self.operations([copy], eager)]
         return [*operations, LibraryCall(call, self.dnn.routine(call, self.tf32 != "none", not eager))]
 
     # Kernels of the user's

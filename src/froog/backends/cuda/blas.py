@@ -23,7 +23,7 @@ _TRANSPOSE_A, _TRANSPOSE_B, _EPILOGUE, _BIAS_POINTER = 3, 4, 7, 8
 _ADD_BIAS = 4
 _BATCH_COUNT, _BATCH_STRIDE = 5, 6
 _MOST_WORKSPACE, _ALIGNMENT_OF_A = 1, 5  # those of B, C and D follow
-_WORKSPACE = 32 << 20
+_WORKSPACE, _COUNTER = 32 << 20, 64  # bytes
 
 
 class _Choice(ctypes.Structure):
@@ -101,7 +101,7 @@ class Product:
     def __init__(
         self, blas: Blas, operands: tuple[tuple[Matrix, int], ...], dtype: DType, has_bias: bool, tf32: bool
     ) -> None:
-        self.blas, library = blas, blas.library
+        self.blas = blas
         double = dtype.itemsize == 8
         compute = _COMPUTE_64 if double else _COMPUTE_TF32 if tf32 and dtype.itemsize == 4 else _COMPUTE_32
         self.description = blas.create("MatmulDesc", compute, TYPES["float64" if double else "float32"])
@@ -113,16 +113,29 @@ class Product:
         self.layouts = [self._layout(matrix, dtype) for matrix, _ in operands]
         self.one, self.zero = ((ctypes.c_double if double else ctypes.c_float)(value) for value in (1, 0))
 
+        alignments = [alignment for _, alignment in (*operands, operands[2])]
+        self.choices, self.stream = self._offered(alignments, _WORKSPACE), int(blas.gpu.stream)
+        # A workspace of a few bytes is a counter, and clearing it before each call costs more than it gains.
+        counting = [0 < choice.workspace <= _COUNTER for choice in self.choices]
+        for number, plain in enumerate(
+            self._offered(alignments, 0)[: len(counting)] if any(counting) else ()
+        ):
+            if counting[number]:
+                self.choices[number] = plain
+
+    def _offered(self, alignments: list[int], workspace_bytes: int) -> list[_Choice]:
+        blas = self.blas
         wishes = blas.create("MatmulPreference")
-        blas.set("MatmulPreference", wishes, _MOST_WORKSPACE, c_uint64(_WORKSPACE))
-        for attribute, (_, alignment) in enumerate((*operands, operands[2]), _ALIGNMENT_OF_A):
+        blas.set("MatmulPreference", wishes, _MOST_WORKSPACE, c_uint64(workspace_bytes))
+        for attribute, alignment in enumerate(alignments, _ALIGNMENT_OF_A):
             blas.set("MatmulPreference", wishes, attribute, c_int32(alignment))
         choices, found = (_Choice * MOST_TRIED)(), c_int32()
-        problem = (blas.handle, self.description, *self.layouts, self.layouts[2])
-        status = library.cublasLtMatmulAlgoGetHeuristic(*problem, wishes, MOST_TRIED, choices, byref(found))
-        library.cublasLtMatmulPreferenceDestroy(wishes)
-        blas.check(status)
-        self.choices, self.stream = choices[: found.value], int(blas.gpu.stream)
+        problem = (blas.handle, self.description, *self.layouts, self.layouts[2], wishes)
+        status = blas.library.cublasLtMatmulAlgoGetHeuristic(*problem, MOST_TRIED, choices, byref(found))
+        blas.library.cublasLtMatmulPreferenceDestroy(wishes)
+        if workspace_bytes:  # without any, there may be no algorithm
+            blas.check(status)
+        return choices[: found.value]
 
     def candidates(self) -> range:
         return range(len(self.choices))

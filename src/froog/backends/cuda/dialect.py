@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
+import textwrap
+from collections.abc import Sequence
+
 from froog.backends.cuda.nvrtc import NAME
 from froog.backends.gpu import GpuDialect, Launch, Target
 from froog.dtypes import DType
@@ -16,6 +20,16 @@ class CudaDialect(GpuDialect):
 
     def rounded(self, text: str, dtype: DType) -> str:
         return f"round_bfloat16({text})" if dtype.name == "bfloat16" else super().rounded(text, dtype)
+
+    def store(self, buffer: str, at: str, value: str, dtype: DType) -> str:
+        if dtype.name == "bfloat16":  # it is rounded already
+            return f"{buffer}[{at}] = float32_to_bits({value}) >> 16;"
+        return super().store(buffer, at, value, dtype)
+
+    def extreme(self, op: str, total: str, value: str, dtype: DType) -> str:
+        if dtype.name == "float32":
+            return f"{op}_or_nan({total}, {value})"
+        return super().extreme(op, total, value, dtype)
 
     def vector(self, name: str, dtype: DType, width: int) -> str:
         return f"Pack<{self.stored_type(dtype)}, {width}> {name};"
@@ -47,7 +61,7 @@ def target(processors: int, in_graph: bool) -> Target:
     return Target(
         CudaDialect(),
         processors,
-        most_threads=512,
+        most_threads=1024,
         shared_bytes=49152,
         subgroup=32,
         vector_bytes=ALIGNMENT,
@@ -55,22 +69,79 @@ def target(processors: int, in_graph: bool) -> Target:
     )
 
 
-def source(launch: Launch) -> str:
-    """The whole kernel. Its arguments are the buffers, the sizes, and then where to report a bad index."""
-    dialect, index = CudaDialect(), launch.index_type
+def kernel(launches: Sequence[Launch], fault_address: int) -> tuple[str, list[int]]:
+    """The source of one kernel that performs these launches side by side, and its arguments.
+
+    Those begin with a zero for each buffer, to be replaced by its address.
+    """
+    addresses = [0] * sum(len(launch.buffers) for launch in launches)
+    numbers = [launch.sizes + [fault_address] * launch.checks for launch in launches]
+    if len(launches) == 1:
+        return _single(launches[0]), addresses + numbers[0]
+
+    # The arguments form one table: addresses, each launch's first group, where its entry is, the entries.
+    # An entry holds the number of a body, where its addresses are, and its other arguments.
+    bodies: dict[str, int] = {}
+    entries = [
+        [bodies.setdefault(_branch(launch), len(bodies)), first_address, *rest]
+        for launch, first_address, rest in zip(launches, _starts([len(x.buffers) for x in launches]), numbers)
+    ]
+    table = addresses + _starts([launch.groups for launch in launches])
+    table += _starts([len(entry) for entry in entries], len(table) + len(launches))
+    table += itertools.chain(*entries)
+    lines = [
+        f"  const int64_t* first = table.word + {len(addresses)};",
+        f"  first += last_at_most(first, {len(launches)}, blockIdx.x);",
+        f"  const int64_t *entry = table.word + first[{len(launches)}], *address = table.word + entry[1];",
+        *(f"  if (entry[0] == {number}) {{\n{body}\n  }}" for body, number in bodies.items()),
+    ]
+    return _function(launches[0], [f"const __grid_constant__ Table<{len(table)}> table"], lines), table
+
+
+def _starts(lengths: list[int], first: int = 0) -> list[int]:
+    return list(itertools.accumulate(lengths[:-1], initial=first))
+
+
+def _function(launch: Launch, parameters: list[str], lines: list[str]) -> str:
+    bounds = f"{launch.threads}, {launch.resident}" if launch.resident else launch.threads
+    head = f'extern "C" __global__ void __launch_bounds__({bounds}) {NAME}({", ".join(parameters)}) {{'
+    return "\n".join([head, "  if (!wait_for_earlier_kernel()) return;", *lines, "}\n"])
+
+
+def _single(launch: Launch) -> str:
     slots = [storage.slot for storage in launch.buffers]
     parameters = []
-    for number, storage in enumerate(launch.buffers):
-        updated = storage.slot is not None and storage.slot >= 0 and slots.count(storage.slot) > 1
-        cell = ("" if storage in launch.written else "const ") + dialect.stored_type(storage.dtype)
-        parameters.append(f"{cell}* {'' if updated else '__restrict__ '}b{number}")
-    parameters += [f"const {index} n{number}" for number in range(len(launch.sizes))]
-    parameters += ["int64_t* error"] * launch.checks
+    for slot, (kind, name) in zip(slots, _buffers(launch)):
+        updated = slot is not None and slot >= 0 and slots.count(slot) > 1
+        parameters.append(f"{kind} {'' if updated else '__restrict__ '}{name}")
+    parameters += [f"{kind} {name}" for kind, name in _numbers(launch)]
     lines = [
-        f'extern "C" __global__ void __launch_bounds__({launch.threads}) {NAME}({", ".join(parameters)}) {{',
         *(f"  __shared__ {cell} {name}[{length}];" for cell, name, length in launch.shared),
-        f"  const {index} group = blockIdx.x, lane = threadIdx.x;",
+        f"  const {launch.index_type} group = blockIdx.x, lane = threadIdx.x;",
         launch.body,
-        "}\n",
     ]
-    return "\n".join(lines)
+    return _function(launch, parameters, lines)
+
+
+def _branch(launch: Launch) -> str:
+    lines = [
+        *(f"  {kind} {name} = ({kind})address[{at}];" for at, (kind, name) in enumerate(_buffers(launch))),
+        *(f"  {kind} {name} = ({kind})entry[{at}];" for at, (kind, name) in enumerate(_numbers(launch), 2)),
+        f"  const {launch.index_type} group = blockIdx.x - *first, lane = threadIdx.x;",
+        launch.body,
+    ]
+    return textwrap.indent("\n".join(lines), "  ")
+
+
+def _buffers(launch: Launch) -> list[tuple[str, str]]:
+    """The type and the name of each."""
+    return [
+        (f"{'' if x in launch.written else 'const '}{CudaDialect().stored_type(x.dtype)}*", f"b{number}")
+        for number, x in enumerate(launch.buffers)
+    ]
+
+
+def _numbers(launch: Launch) -> list[tuple[str, str]]:
+    """The sizes, and then where to report a bad index."""
+    sizes = [(launch.index_type, f"n{number}") for number in range(len(launch.sizes))]
+    return sizes + [("int64_t*", "error")] * launch.checks

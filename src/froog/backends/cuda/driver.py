@@ -71,6 +71,18 @@ class Gpu:
     def __exit__(self, *_: object) -> None:
         self._lock.release()
 
+    def early_launch(self, groups: int, threads: int) -> Any:
+        """How to launch a kernel that begins with `wait_for_earlier_kernel`. From Hopper on, it then
+        starts while the one before it still winds down."""
+        how, early = cu.CUlaunchConfig(), cu.CUlaunchAttribute()
+        how.gridDimX, how.blockDimX, how.hStream = groups, threads, self.stream
+        how.gridDimY = how.gridDimZ = how.blockDimY = how.blockDimZ = 1
+        if self.architecture >= 90:
+            early.id = cu.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+            early.value.programmaticStreamSerializationAllowed = 1
+            how.attrs, how.numAttrs = [early], 1
+        return how
+
     def pinned(self, nbytes: int) -> tuple[int, np.ndarray]:
         """Host memory that the GPU can reach at the same address. It lasts as long as the process."""
         address = int(check(cu.cuMemHostAlloc(nbytes, cu.CU_MEMHOSTALLOC_DEVICEMAP)))

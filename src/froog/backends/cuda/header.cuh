@@ -38,6 +38,30 @@ INLINE float quick_sigmoid(float x) {
 }
 #endif
 
+// Every kernel begins with this. It is always true, but the compiler cannot know that, and so cannot move the
+// reading of a `__restrict__` buffer ahead of the wait.
+INLINE bool wait_for_earlier_kernel() {
+  uint64_t time = 0;
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait; mov.u64 %0, %%clock64;" : "=l"(time) : : "memory");
+#endif
+  return time != ~0ull;
+}
+
+#if __CUDA_ARCH__ >= 800
+INLINE float max_or_nan(float a, float b) {
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+INLINE float min_or_nan(float a, float b) {
+  asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+#else
+INLINE float max_or_nan(float a, float b) { return a < b || b != b ? b : a; }
+INLINE float min_or_nan(float a, float b) { return b < a || b != b ? b : a; }
+#endif
+
 // A bfloat16 is the upper half of a float.
 INLINE float round_bfloat16(float x) {
   uint32_t bits = float32_to_bits(x);
@@ -79,6 +103,15 @@ INLINE int64_t check_index(int64_t value, int64_t size, int wraps, int64_t* erro
   if (index >= 0 && index < size) return index;
   if (!error[1]) store(error, Pack<int64_t, 2>{{value, size * 4 + wraps * 2 + 1}});
   return 0;
+}
+
+// The arguments of a kernel that stands for several launches, and how a work group finds its own.
+template <int N> struct Table { int64_t word[N]; };
+INLINE int last_at_most(const int64_t* sorted, int count, int64_t value) {
+  int found = 0;
+#pragma unroll
+  for (; count > 1; count -= count / 2) found += sorted[found + count / 2] <= value ? count / 2 : 0;
+  return found;
 }
 
 // Four numbers of a tiled product.

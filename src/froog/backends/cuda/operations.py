@@ -33,19 +33,21 @@ class Operation(ABC):
 
 
 class Generated(Operation):
+    """One kernel, for one launch or for several that are independent and have equally many threads."""
+
     function: Any  # set once all of a program's kernels are compiled
 
-    def __init__(self, gpu: Gpu, launch: Launch) -> None:
-        self.source = dialect.source(launch)
-        self.operands = [(storage, 0) for storage in launch.buffers]
-        self.written, self.aligned = launch.written, launch.vectors
-        arguments = Arguments([0] * len(launch.buffers) + launch.sizes + [gpu.fault_address] * launch.checks)
-        self._arguments, self._pointers = arguments, slice(len(launch.buffers))
-        self._how = (launch.groups, 1, 1, launch.threads, 1, 1, 0, gpu.stream, arguments.address, 0)
+    def __init__(self, gpu: Gpu, launches: Sequence[Launch]) -> None:
+        self.source, values = dialect.kernel(launches, gpu.fault_address)
+        self.operands = [(storage, 0) for launch in launches for storage in launch.buffers]
+        self.written = {storage for launch in launches for storage in launch.written}
+        self.aligned = any(launch.vectors for launch in launches)
+        self._arguments, self._pointers = Arguments(values), slice(len(self.operands))
+        self._how = gpu.early_launch(sum(launch.groups for launch in launches), launches[0].threads)
 
     def start(self, addresses: list[int]) -> None:
         self._arguments.values[self._pointers] = addresses
-        result = cu.cuLaunchKernel(self.function, *self._how)
+        result = cu.cuLaunchKernelEx(self._how, self.function, self._arguments.address, 0)
         if result[0]:
             check(result)
 

@@ -12,8 +12,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from froog.backends.base import Program
+from froog.backends.cuda.bundles import independent_runs
 from froog.backends.cuda.dialect import ALIGNMENT
-from froog.backends.cuda.graphs import Access, Graph, dependencies
+from froog.backends.cuda.graphs import Graph
 from froog.backends.cuda.nvrtc import unit
 from froog.backends.cuda.operations import Generated, HostCall, Operation, is_generated
 from froog.backends.cuda.staging import Staging
@@ -25,8 +26,6 @@ if TYPE_CHECKING:
     from froog.backends.cuda.backend import CudaBackend
 
 _ARENA = -1  # its address follows those of the slots
-_SPARE_SCRATCH = 8 << 20  # bytes; steps take turns in this much, so that they can run side by side
-_LARGE = 16 << 20  # bytes that one operation moves
 _MOST_GRAPHS = 8
 _position = attrgetter("allocation.address", "offset")
 
@@ -40,27 +39,16 @@ class Placed(NamedTuple):
     def start(self, bases: list[int]) -> None:
         self.operation.start([bases[slot] + offset for slot, offset in self.places])
 
-    def accesses(self) -> list[Access]:
-        """In an address space that gives each slot a stretch of its own."""
-        found = []
-        for (storage, cells), (slot, offset) in zip(self.operation.operands, self.places):
-            start = offset - cells * storage.dtype.itemsize if slot == _ARENA else (slot + 1) << 48
-            end = start + (storage.nbytes if slot == _ARENA else 1)
-            found.append(Access(start, end, storage in self.operation.written))
-        if sum(storage.nbytes for storage, _ in self.operation.operands) > _LARGE:
-            found.append(Access(-1, 0, writes=True))  # each fills the GPU, so they only hinder each other
-        return found
-
 
 class CudaProgram(Program):
     """Launches its operations one by one, in an arena that it holds only meanwhile."""
 
     def __init__(self, backend: CudaBackend, plan: Plan) -> None:
         self.backend, self.gpu = backend, backend.gpu
-        self.arena_bytes = self._next_scratch = self._scratch_start = plan.arena_bytes
-        made = _operations(backend, plan)
-        self.setup = [placed for step in plan.setup for placed in self._place(made[step])]
-        self.steps = [self._place(made[step]) for step in plan.steps]
+        self.arena_bytes = self._scratch = plan.arena_bytes
+        setup, self.runs = independent_runs(plan.setup), independent_runs(plan.steps)
+        made = [self._place(operations) for operations in _operations(backend, setup + self.runs, plan.eager)]
+        self.setup, self.steps = list(itertools.chain(*made[: len(setup)])), made[len(setup) :]
         self.operations = [placed for step in self.steps for placed in step]
         every = [placed.operation for placed in self.setup + self.operations]
         self._generated = [operation for operation in every if isinstance(operation, Generated)]
@@ -78,16 +66,12 @@ class CudaProgram(Program):
     def _place(self, operations: list[Operation]) -> list[Placed]:
         storages = [storage for operation in operations for storage, _ in operation.operands]
         needed = max((x.offset + x.nbytes for x in storages if x.slot == SCRATCH), default=0)
-        if self._next_scratch + needed > max(self.arena_bytes, self._scratch_start + _SPARE_SCRATCH):
-            self._next_scratch = self._scratch_start
-        scratch = self._next_scratch
-        self._next_scratch += -(-needed // 256) * 256
-        self.arena_bytes = max(self.arena_bytes, self._next_scratch)
+        self.arena_bytes = max(self.arena_bytes, self._scratch + needed)
 
         def place(storage: Storage, cells: int) -> tuple[int, int]:
             offset = cells * storage.dtype.itemsize
             if storage.slot is None or storage.slot == SCRATCH:
-                return _ARENA, storage.offset + offset + (scratch if storage.slot == SCRATCH else 0)
+                return _ARENA, storage.offset + offset + (self._scratch if storage.slot == SCRATCH else 0)
             return storage.slot, offset
 
         return [Placed(each, [place(*operand) for operand in each.operands]) for each in operations]
@@ -118,7 +102,7 @@ class CudaProgram(Program):
     def times(self, buffers: Sequence[Buffer]) -> list[float]:
         with self.gpu:
             (total,) = self.gpu.seconds([lambda: self.run(buffers)])
-        return [total / len(self.steps) for _ in self.steps]
+        return _shared_out(total, list(itertools.chain(*self.runs)))
 
     def source(self) -> str:
         return unit(dict.fromkeys(operation.source for operation in self._generated))
@@ -167,7 +151,7 @@ class Replay(CudaProgram):
             self._staging.bring(buffers)
             seconds = self.gpu.seconds([functools.partial(_start_all, step, bases) for step in self.steps])
             self._staging.deliver(buffers)
-        return seconds
+        return [share for total, run in zip(seconds, self.runs) for share in _shared_out(total, run)]
 
     def _key(self, buffers: Sequence[Buffer]) -> tuple[Any, ...]:
         return tuple(map(_position, map(buffers.__getitem__, self._direct)))
@@ -208,33 +192,30 @@ class Replay(CudaProgram):
         return [slot for slot, count in zip(self._direct, counts) if count > max(counts) // 2]
 
     def _capture(self, bases: list[int]) -> list[Callable[[], None]]:
+        """A graph for each stretch between host calls."""
         jobs: list[Callable[[], None]] = []
-        for run, waits_for in self._stretches:
-            starts: list[Callable[[], None]] = [functools.partial(placed.start, bases) for placed in run]
-            jobs += starts if waits_for is None else [Graph(self.gpu, starts, waits_for)]
+        for on_host, group in itertools.groupby(self.operations, lambda x: isinstance(x.operation, HostCall)):
+            job = functools.partial(_start_all, list(group), bases)
+            jobs.append(job if on_host else Graph(self.gpu, job))
         return jobs or [lambda: None]
 
-    @functools.cached_property
-    def _stretches(self) -> list[tuple[list[Placed], list[list[int]] | None]]:
-        """The operations between host calls, with their dependencies, and the host calls, with None."""
-        found = []
-        for on_host, group in itertools.groupby(self.operations, lambda x: isinstance(x.operation, HostCall)):
-            run = list(group)
-            found.append((run, None if on_host else dependencies([placed.accesses() for placed in run])))
-        return found
 
-
-def _operations(backend: CudaBackend, plan: Plan) -> dict[Step, list[Operation]]:
+def _operations(backend: CudaBackend, runs: list[list[Step]], eager: bool) -> list[list[Operation]]:
     """NVIDIA's libraries take seconds to load and plan, so the generated kernels compile meanwhile."""
-    steps = plan.setup + plan.steps
-    made = {step: backend.operations(step, plan.eager) for step in steps if is_generated(step)}
-    if len(made) < len(steps):
+    made = {run[0]: backend.operations(run, eager) for run in runs if is_generated(run[0])}
+    if len(made) < len(runs):
         sources = [x.source for operations in made.values() for x in operations if isinstance(x, Generated)]
         with ThreadPoolExecutor(1) as pool:
             pool.submit(backend.kernels.compile, sources)
             with backend.gpu:
-                made |= {step: backend.operations(step, plan.eager) for step in steps if step not in made}
-    return made
+                made |= {run[0]: backend.operations(run, eager) for run in runs if run[0] not in made}
+    return [made[run[0]] for run in runs]
+
+
+def _shared_out(seconds: float, steps: list[Step]) -> list[float]:
+    """The time of steps that ran as one, by the bytes of each."""
+    sizes = [1 + sum(storage.nbytes for storage in step.reads() + step.writes()) for step in steps]
+    return [seconds * size / sum(sizes) for size in sizes]
 
 
 def _start_all(operations: Sequence[Placed], bases: list[int]) -> None:

@@ -69,7 +69,7 @@ def _timed(gpu: Gpu, routine: Routine, call: Call, workspaces: dict[int, int]) -
         for candidate in workspaces:
             routine.take(candidate)
             start()
-            replays.append(Graph(gpu, [start], [[]]))  # which leaves the host's time out
+            replays.append(Graph(gpu, start))  # which leaves the host's time out
         seconds = gpu.seconds(replays * 5)  # in turns, since the clock drops as the GPU warms
         return {candidate: min(seconds[at :: len(replays)]) for at, candidate in enumerate(workspaces)}
     finally:

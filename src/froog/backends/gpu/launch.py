@@ -109,6 +109,7 @@ class Launch:
     shared: list[tuple[str, str, int]] = field(default_factory=list)  # type, name and length
     checks: bool = False
     vectors: bool = False  # whether it needs its buffers to start at multiples of `Target.vector_bytes`
+    resident: int = 0  # if known, the work groups that a unit runs at once, which may share its registers
     spans: dict[Storage, range] = field(default_factory=dict)  # of callers' views; see `cells`
 
     def cells(self, storage: Storage) -> range:

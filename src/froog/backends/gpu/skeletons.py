@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
+from froog.backends.gpu.columns import with_column_sums
 from froog.backends.gpu.launch import Launch, Target
 from froog.backends.gpu.reductions import reduce, wide
 from froog.backends.gpu.writer import GpuWriter, ceil_div, power_of_two, scratch, vector_width
@@ -29,6 +30,8 @@ def launches(kernel: Kernel, target: Target, generic: bool = False, vectors: boo
     if kernel.kind == "scatter":
         return [_scatter(kernel, target, generic)]
     width = vector_width(kernel, target) if vectors else 1
+    if any(store.per_column for store in kernel.stores):
+        return with_column_sums(kernel, target, width)
     if kernel.kind == "reduce":
         return reduce(kernel, target, generic, width)
     return [_map(kernel, target, generic, width)]

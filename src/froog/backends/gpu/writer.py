@@ -61,7 +61,11 @@ def vector_width(kernel: Kernel, target: Target) -> int:
         return 1
     accesses = [(store.index, store.storage.dtype) for store in kernel.stores]
     accesses += [(x.index, x.dtype) for x in kernel.expressions() if x.op == "load" and x.index is not None]
-    for width in (8, 4, 2):
+    # Wider writes would each fill only half of the memory's 32-byte sectors.
+    wide_results = any(
+        x.storage.dtype.itemsize > 2 and not (x.per_row or x.per_column) for x in kernel.stores
+    )
+    for width in (4, 2) if wide_results else (8, 4, 2):
         sizes = {dtype.itemsize for at, dtype in accesses if is_contiguous(at, width)}
         narrowest = min(sizes - {1} or sizes, default=target.vector_bytes)  # a mask beside floats has no say
         if kernel.loops()[-1].size % width == 0 and width * narrowest <= target.vector_bytes:
@@ -102,7 +106,7 @@ class GpuWriter(Writer):
         self.loops = dict.fromkeys(kernel.loops(), "0")
         self.checks = any(expr.op == "check_index" for expr in kernel.expressions())
 
-    def launch(self, groups: int, threads: int) -> Launch:
+    def launch(self, groups: int, threads: int, resident: int = 0) -> Launch:
         return Launch(
             "\n".join(line for line in self.lines if line.strip()),
             list(self.buffers),
@@ -114,6 +118,7 @@ class GpuWriter(Writer):
             self.shared,
             self.checks,
             self.vectors,
+            resident,
         )
 
     @contextmanager

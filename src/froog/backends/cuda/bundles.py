@@ -1,0 +1,90 @@
+"""Many cellwise kernels in one launch: all of an optimizer's updates, or the casts of all weights."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from froog.backends.gpu import Launch, Target, step_launches
+from froog.compiler.plan import Kernel, Plan, Step, Storage
+
+_SMALL = 256 << 10  # bytes
+_MOST_WORDS = 4000  # of 8 bytes; a kernel's arguments may take 32,764 bytes
+_MOST_BODIES = 24  # one thread compiles them all
+
+
+def hoist(plan: Plan) -> Plan:
+    """Run first, and so together, the cellwise kernels that only prepare inputs, where that costs little
+    memory: their results are small, or have several readers, as a weight kept for the backward pass has."""
+    inputs, outputs = ({view.storage for view in views} for views in (plan.inputs, plan.outputs))
+    readers = Counter(storage for step in plan.steps for storage in set(step.reads()))
+    writers = Counter(storage for step in plan.steps for storage in step.writes())
+
+    def can_go_first(step: Step) -> bool:
+        if not _is_cellwise(step) or not inputs.issuperset(step.reads()):
+            return False
+        read = sum(storage.nbytes for storage in step.reads())
+        return all(
+            writers[x] == 1
+            and x not in outputs
+            and (x.nbytes <= _SMALL or readers[x] > 1 and x.nbytes <= read)
+            for x in step.writes()
+        )
+
+    plan.steps.sort(key=lambda step: not can_go_first(step))
+    return plan
+
+
+def independent_runs(steps: Sequence[Step]) -> list[list[Step]]:
+    """The steps in order, with neighbouring cellwise kernels together if none writes what another uses."""
+    runs: list[list[Step]] = []
+    used, written = _Places(), _Places()
+    for step in steps:
+        reads, writes = step.reads(), step.writes()
+        follows = runs and _is_cellwise(step) and _is_cellwise(runs[-1][-1])
+        if not follows or any(map(used.overlaps, writes)) or any(map(written.overlaps, reads)):
+            runs.append([])
+            used, written = _Places(), _Places()
+        runs[-1].append(step)
+        used.add(reads + writes)
+        written.add(writes)
+    return runs
+
+
+def _is_cellwise(step: Step) -> bool:
+    return isinstance(step, Kernel) and step.kind == "map" and step.size > 0
+
+
+class _Places:
+    """Memory that has been planned: whole slots, and stretches of the arena."""
+
+    def __init__(self) -> None:
+        self._slots: set[int] = set()
+        self._stretches: set[tuple[int, int]] = set()
+
+    def add(self, storages: Sequence[Storage]) -> None:
+        self._slots.update(x.slot for x in storages if x.slot is not None)
+        self._stretches.update((x.offset, x.offset + x.nbytes) for x in storages if x.slot is None)
+
+    def overlaps(self, x: Storage) -> bool:
+        if x.slot is not None:
+            return x.slot in self._slots
+        return any(start < x.offset + x.nbytes and x.offset < end for start, end in self._stretches)
+
+
+def launches(run: Sequence[Step], target: Target, generic: bool) -> Iterator[list[Launch]]:
+    """As many at a time as one kernel can take. Those that differ only in their sizes share one body."""
+    made = [launch for kernel in run for launch in step_launches(kernel, target, generic=True)]
+    users = Counter(launch.body for launch in made)
+    part: list[Launch] = []
+    words = 0
+    for kernel, launch in zip(run, made):
+        if not generic and users[launch.body] == 1:
+            (launch,) = step_launches(kernel, target)
+        needed = len(launch.buffers) + len(launch.sizes) + 5
+        if words + needed > _MOST_WORDS or len({x.body for x in (*part, launch)}) > _MOST_BODIES:
+            yield part
+            part, words = [], 0
+        part.append(launch)
+        words += needed
+    yield part
