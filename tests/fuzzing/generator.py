@@ -20,6 +20,8 @@ _LARGE_SHAPES = [
     (130, 515),
     (1100, 64),
     (40, 2100),
+    (3, 175, 77),
+    (520, 520),
     (3, 150, 160),
     (4, 18, 31, 32),
 ]
@@ -212,6 +214,8 @@ class _Writer:
         for _ in range(self.rng.randint(1, 3)):
             x = self.let(f"P.{self.rng.choice(['subtract', 'multiply', 'add'])}({x}, {self.reduce(x, axes)})")
             x = self.let(f"P.tanh({x})") if x.kind == "f" and self.rng.random() < 0.5 else x
+            if (others := tuple(sorted({*range(len(x.shape))} - {*axes}))) and self.rng.random() < 0.3:
+                self.reduce(x, others)  # as for the gradient of a layer norm's weight
 
     def cumsum(self):
         x = self.pick("fiu", rank=1)

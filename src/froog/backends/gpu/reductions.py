@@ -20,7 +20,7 @@ from froog.dtypes import DType
 
 _RUN = 16  # steps that go into a subtotal: one long chain of float32 additions would drift
 _MOST_STEPS = _RUN * _RUN
-_RESIDENT = 1024  # threads on each unit, when rows are split to fill the device
+_RESIDENT = 768  # threads on each unit when rows are split to fill the device; more would spill registers
 _MANY_ROWS = 256
 _FAN_IN = 16  # totals that one thread adds up from shared memory
 
