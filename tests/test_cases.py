@@ -147,6 +147,39 @@ def test_integer_division_is_exact_and_rounds_down(result):
     assert both.tolist() == [[-3, -3, 16777217], [3, -3, 0]]
 
 
+@pytest.mark.parametrize("dtype", ["int32", "int64"])
+def test_a_sum_that_wraps_around_is_negative(result, dtype):
+    x = np.array([np.iinfo(dtype).max, 3], dtype)
+    assert result(lambda x: froog.maximum(x + x, 0), x).tolist() == [0, 6]
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int16", "int32"])
+def test_the_extremes_of_negated_integers(result, dtype):
+    x = np.array([[1, -3, 4, 0], [2, 5, -7, 9]], dtype)
+    found = result(lambda x: froog.stack([froog.max(-x, axis=1), froog.min(-x, axis=1)]), x)
+    assert found.tolist() == [[3, 7], [-4, -9]]
+
+
+def test_float64_is_rounded_to_float16_only_once(result, device):
+    if device in ("webgpu", "metal"):
+        pytest.skip("WebGPU has no float64")
+    tie = 1 + 2.0**-11
+    x = np.array(
+        [tie, tie + 1e-12, -tie - 1e-12, tie + 2.0**-10 - 1e-12, 65520 - 1e-9, 1e300, 1e-300, np.nan]
+    )
+    wanted = [1, 1 + 2.0**-10, -1 - 2.0**-10, 1 + 2.0**-10, 65504, np.inf, 0, np.nan]
+    np.testing.assert_array_equal(result(lambda x: x.astype(froog.float16), x), wanted)
+
+
+def test_bfloat16_sorts_nan_last(result):
+    assert result(lambda x: froog.argsort(x.astype(froog.bfloat16)), [np.nan, 2, np.nan, 1]).tolist() == [
+        3,
+        1,
+        0,
+        2,
+    ]
+
+
 def test_empty_and_0d_tensors(result):
     assert result(froog.matmul, np.ones((2, 0), "f"), np.ones((0, 3), "f")).tolist() == [[0] * 3] * 2
     assert np.isnan(result(froog.mean, np.ones(0, "f")))

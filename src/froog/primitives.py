@@ -222,7 +222,7 @@ def cumsum(out: Result, x: Tensor, axis: int) -> Pullbacks:
 
 
 # Stable and ascending, with NaN last.
-argsort = Primitive("argsort", lambda x, axis: np.argsort(x, axis, stable=True), shapes.positions)
+argsort = Primitive("argsort", reference.argsort, shapes.positions)
 
 
 # Movement

@@ -75,6 +75,10 @@ def cumsum(x: Array, axis: int) -> Array:
     return np.cumsum(x, axis, np.float64 if is_float(x.dtype) else x.dtype).astype(x.dtype)
 
 
+def argsort(x: Array, axis: int) -> Array:
+    return np.argsort(_wide(x), axis, stable=True)  # before version 0.7, ml_dtypes misplaces NaN
+
+
 @functools.lru_cache(maxsize=1024)  # building these takes ten times as long as using them
 def _slices(starts: Shape, steps: Shape, counts: Shape) -> tuple[Any, ...]:
     stops = [start + step * count for start, step, count in zip(starts, steps, counts)]

@@ -30,6 +30,8 @@ class Formulas:
         return self.make("constant", dtype, value=np.asarray(value).astype(dtype))
 
     def cast(self, x: Expr, dtype: DType) -> Expr:
+        if (x.dtype, dtype) == (dtypes.float64, dtypes.float16):
+            x = _rounded_to_odd(self, x)
         return x if x.dtype == dtype else self.make("cast", dtype, x)
 
     def __call__(self, op: str, *operands: Expr | float) -> Expr:
@@ -41,6 +43,14 @@ class Formulas:
             wide = dtypes.promote(dtype, dtypes.float32) if is_float(dtype) else dtype
             return self.cast(_SPELLED_OUT[op](self, *(self.cast(x, wide) for x in args)), dtype)
         return self.make(op, dtypes.boolean if op in _COMPARISONS else dtype, *args)
+
+
+def _rounded_to_odd(f: Formulas, x: Expr) -> Expr:
+    """A float32 that rounds to 16 bits as the float64 `x` does. The nearest one may make a false tie."""
+    nearest = f.cast(x, dtypes.float32)
+    bits, back = f.make("bitcast", dtypes.uint32, nearest), f.cast(nearest, x.dtype)
+    bits = f("where", f("less", f("fabs", x), f("fabs", back)), f("subtract", bits, 1), bits)
+    return f.make("bitcast", dtypes.float32, f("where", f("equal", back, x), bits, f("bitwise_or", bits, 1)))
 
 
 def _maximum(f: Formulas, a: Expr, b: Expr) -> Expr:

@@ -87,7 +87,9 @@ class Lowering:
         args = [self.read(x, cell) for x in node.inputs]
         if op in ("copy", "barrier"):
             return args[0]
-        if op in ("cast", "bitcast"):
+        if op == "cast":
+            return f.cast(args[0], node.dtype)
+        if op == "bitcast":
             return f.make(op, node.dtype, *args)
         if op == "check_index":
             return f.make(op, node.dtype, *args, value=(params["size"], params["what"]))

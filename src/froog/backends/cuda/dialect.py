@@ -26,6 +26,11 @@ class CudaDialect(GpuDialect):
             return f"{buffer}[{at}] = float32_to_bits({value}) >> 16;"
         return super().store(buffer, at, value, dtype)
 
+    def arithmetic(self, op: str, args: list[str], dtype: DType) -> str:
+        if op in ("less", "less_equal") and dtype.kind in "iu" and dtype.itemsize <= 4:
+            args = [f"disguised({args[0]})", args[1]]
+        return super().arithmetic(op, args, dtype)
+
     def extreme(self, op: str, total: str, value: str, dtype: DType) -> str:
         if dtype.name == "float32":
             return f"{op}_or_nan({total}, {value})"

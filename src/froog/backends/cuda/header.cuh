@@ -48,6 +48,14 @@ INLINE bool wait_for_earlier_kernel() {
   return time != ~0ull;
 }
 
+// For comparing integers. NVIDIA's assembler can lose a minus sign when it merges two maximums or minimums
+// into one instruction, so the compiler must not see that a comparison and a choice make one.
+template <class T> INLINE T disguised(T x) {
+  uint32_t bits = x;
+  asm("" : "+r"(bits));
+  return bits;
+}
+
 #if __CUDA_ARCH__ >= 800
 INLINE float max_or_nan(float a, float b) {
   asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));

@@ -10,6 +10,7 @@ from froog.compiler.render import Dialect
 from froog.dtypes import DType, is_float
 
 SCRATCH = -1  # the `slot` of a storage that lies `offset` bytes into the program's scratch memory
+_OVERFLOWING = ("add", "subtract", "multiply", "negative", "shift_up")
 
 
 class GpuDialect(Dialect):
@@ -19,7 +20,14 @@ class GpuDialect(Dialect):
     wide_index_type = "int64_t"  # replaces `index_type` in kernels that reach past 2**31 cells
     has_quick_functions = False  # `quick_sigmoid`, and `quick_exp` for softmax, both of float32
     unrolls = True  # whether the compiler can be asked to unroll a loop
+    signed_overflow_wraps = False  # else the compiler takes it that x + x < 0 only where x < 0
     barrier = ""  # the statement that waits for the work group, and publishes its shared memory
+
+    def arithmetic(self, op: str, args: list[str], dtype: DType) -> str:
+        if self.signed_overflow_wraps or op not in _OVERFLOWING or dtype.kind != "i" or dtype.itemsize < 4:
+            return super().arithmetic(op, args, dtype)
+        unsigned = [f"(u{self.type(dtype)})({arg})" for arg in args]
+        return f"({self.type(dtype)})({super().arithmetic(op, unsigned, dtype)})"
 
     def variable(self, type: str, name: str, value: str) -> str:
         return f"{type} {name} = {value};"

@@ -118,7 +118,8 @@ class Reduction:
         per_group = teams.threads // teams.size
         row, self.end = w.let(f"{block} * {per_group} + {self.neighbour}", "row"), w.count(teams.steps)
         self.exists = f"({row} < {w.count(teams.rows)})"
-        self.ragged = w.generic or teams.rows % per_group != 0
+        # If a loop ends at a constant, PoCL may take it that all threads go round equally often.
+        self.ragged = w.generic or w.target.emulated or teams.rows % per_group != 0
         if self.ragged:  # threads past the last row walk nothing, but must still reach every barrier
             self.end = w.let(self.dialect.select(self.exists, self.end, "0"), "end")
             row = self.dialect.select(self.exists, row, "0")
