@@ -15,6 +15,9 @@ from typing import Any
 
 from benchmarks import machine
 
+# NVIDIA's compilers keep a cache of their own, in CUDA_CACHE_PATH.
+_CACHES = ("FROOG_CACHE", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "XDG_CACHE_HOME", "CUDA_CACHE_PATH")
+
 
 class Failure(Exception):
     """A library is missing, crashed, took too long, or gave another result than PyTorch."""
@@ -71,6 +74,6 @@ def _environment(cache: Path, options: Namespace) -> dict[str, str]:
     settings = {**machine.thread_limits(options.threads), "JAX_PLATFORMS": options.device}
     if options.cold:
         cache.mkdir(mode=0o700)
-        for name in ("FROOG_CACHE", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "XDG_CACHE_HOME"):
+        for name in _CACHES:
             settings[name] = str(cache / name)
     return {**defaults, **os.environ, **settings}
