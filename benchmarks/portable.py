@@ -21,7 +21,8 @@ from typing import Any
 import numpy as np
 
 SIDE, ROUNDS, SECONDS_TO_START = 4096, 2, 300
-Prepared = tuple[Callable[[], Any], Callable[[Any], np.ndarray], Callable[[], None]]  # step, fetch, wait
+# The step, how to fetch its result, how to wait for the device, and the hardware's name.
+Prepared = tuple[Callable[[], Any], Callable[[Any], np.ndarray], Callable[[], None], str]
 
 
 def inputs(workload: str) -> list[np.ndarray]:
@@ -69,7 +70,8 @@ def with_froog(workload: str, device: str) -> Prepared:
             return loss
 
     step = froog.jit(function, frozen=workload == "b0")
-    return lambda: step(*batch), lambda result: result.numpy(), backends.get(device).synchronize
+    backend = backends.get(device)
+    return lambda: step(*batch), lambda result: result.numpy(), backend.synchronize, backend.description
 
 
 def with_torch(workload: str, device: str) -> Prepared:
@@ -77,7 +79,12 @@ def with_torch(workload: str, device: str) -> Prepared:
 
     torch.backends.cuda.matmul.allow_tf32 = False
     a, b = (torch.from_numpy(x).to(device) for x in inputs(workload))
-    return lambda: a @ b, lambda result: result.cpu().numpy(), torch.cuda.synchronize
+    return (
+        lambda: a @ b,
+        lambda result: result.cpu().numpy(),
+        torch.cuda.synchronize,
+        torch.cuda.get_device_name(),
+    )
 
 
 def with_tinygrad(workload: str, device: str) -> Prepared:
@@ -128,15 +135,17 @@ def with_tinygrad(workload: str, device: str) -> Prepared:
     if workload == "convnet":
         optimizer = nn.optim.Adam(list(w.values()), lr=1e-4)
     step = TinyJit(b0 if workload == "b0" else convnet)
-    return lambda: step(*batch), lambda result: result.numpy(), Device[Device.DEFAULT].synchronize
+    opened = Device[Device.DEFAULT]  # of the first OpenCL platform, even if that one is a CPU's
+    hardware = getattr(opened, "device_name", device)
+    return lambda: step(*batch), lambda result: result.numpy(), opened.synchronize, hardware
 
 
 def work(workload: str, library: str, device: str, result: str) -> None:
-    step, fetch, wait = globals()[f"with_{library}"](workload, device)
+    step, fetch, wait, hardware = globals()[f"with_{library}"](workload, device)
     start = time.perf_counter()
     found = [fetch(step()).copy() for _ in range(3)]
     np.save(result, np.ravel(found) - found[0] if workload == "convnet" else found[-1][:64])
-    print(json.dumps(time.perf_counter() - start), flush=True)
+    print(json.dumps([time.perf_counter() - start, hardware]), flush=True)
 
     def burst(steps: int) -> tuple[float, float]:
         start = time.perf_counter()
@@ -187,10 +196,12 @@ def main(names: list[str]) -> None:
         workload = name.split(":")[0]
         expected = product if workload == "matmul" else np.load(folder / f"{workload}:froog:cpu.npy")
         error = np.linalg.norm(np.load(folder / f"{name}.npy") - expected) / np.linalg.norm(expected)
+        seconds, hardware = first[name]
         total, host = ([1e3 * each[i] for each in times] for i in (0, 1))
         print(
             f"{name:26} {statistics.median(total):8.3f} ms ({min(total):.3f} to {max(total):.3f}), "
-            f"host {statistics.median(host):.3f}, first three calls {first[name]:.1f} s, error {error:.1e}",
+            f"host {statistics.median(host):.3f}, first three calls {seconds:.1f} s, error {error:.1e}, "
+            f"on {hardware}",
             flush=True,
         )
     for name, worker in workers.items():

@@ -7,14 +7,14 @@ import textwrap
 from collections.abc import Sequence
 
 from froog.backends.cuda.nvrtc import NAME
-from froog.backends.gpu import GpuDialect, Launch, Target
+from froog.backends.gpu import CDialect, Launch, Target
 from froog.dtypes import DType
 
 ALIGNMENT = 16  # bytes, which vector loads and NVIDIA's libraries need
 _ATOMIC = {"float32": "float", "float64": "double", "int32": "int", "int64": "unsigned long long"}
 
 
-class CudaDialect(GpuDialect):
+class CudaDialect(CDialect):
     barrier = "__syncthreads();"
     has_quick_functions = True
 
@@ -25,11 +25,6 @@ class CudaDialect(GpuDialect):
         if dtype.name == "bfloat16":  # it is rounded already
             return f"{buffer}[{at}] = float32_to_bits({value}) >> 16;"
         return super().store(buffer, at, value, dtype)
-
-    def arithmetic(self, op: str, args: list[str], dtype: DType) -> str:
-        if op in ("less", "less_equal") and dtype.kind in "iu" and dtype.itemsize <= 4:
-            args = [f"disguised({args[0]})", args[1]]
-        return super().arithmetic(op, args, dtype)
 
     def extreme(self, op: str, total: str, value: str, dtype: DType) -> str:
         if dtype.name == "float32":

@@ -48,12 +48,10 @@ INLINE bool wait_for_earlier_kernel() {
   return time != ~0ull;
 }
 
-// For comparing integers. NVIDIA's assembler can lose a minus sign when it merges two maximums or minimums
-// into one instruction, so the compiler must not see that a comparison and a choice make one.
-template <class T> INLINE T disguised(T x) {
-  uint32_t bits = x;
-  asm("" : "+r"(bits));
-  return bits;
+// The same number, but the compiler does not know it.
+INLINE uint32_t disguised(uint32_t x) {
+  asm("" : "+r"(x));
+  return x;
 }
 
 #if __CUDA_ARCH__ >= 800

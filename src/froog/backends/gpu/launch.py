@@ -20,14 +20,7 @@ class GpuDialect(Dialect):
     wide_index_type = "int64_t"  # replaces `index_type` in kernels that reach past 2**31 cells
     has_quick_functions = False  # `quick_sigmoid`, and `quick_exp` for softmax, both of float32
     unrolls = True  # whether the compiler can be asked to unroll a loop
-    signed_overflow_wraps = False  # else the compiler takes it that x + x < 0 only where x < 0
     barrier = ""  # the statement that waits for the work group, and publishes its shared memory
-
-    def arithmetic(self, op: str, args: list[str], dtype: DType) -> str:
-        if self.signed_overflow_wraps or op not in _OVERFLOWING or dtype.kind != "i" or dtype.itemsize < 4:
-            return super().arithmetic(op, args, dtype)
-        unsigned = [f"(u{self.type(dtype)})({arg})" for arg in args]
-        return f"({self.type(dtype)})({super().arithmetic(op, unsigned, dtype)})"
 
     def variable(self, type: str, name: str, value: str) -> str:
         return f"{type} {name} = {value};"
@@ -79,6 +72,21 @@ class GpuDialect(Dialect):
     def atomic_add(self, buffer: str, at: str, value: str, dtype: DType) -> str | None:
         """The statement, or None to have scatters of this dtype walk their rows in order."""
         return None
+
+
+class CDialect(GpuDialect):
+    """CUDA and OpenCL, whose compilers need help to get integers right."""
+
+    def arithmetic(self, op: str, args: list[str], dtype: DType) -> str:
+        if op in _OVERFLOWING and dtype.kind == "i" and dtype.itemsize >= 4:
+            # Only unsigned numbers are sure to wrap around.
+            unsigned = [f"(u{self.type(dtype)})({arg})" for arg in args]
+            return f"({self.type(dtype)})({super().arithmetic(op, unsigned, dtype)})"
+        if op in ("less", "less_equal") and dtype.kind in "iu" and dtype.itemsize <= 4:
+            # NVIDIA's assembler can lose a minus sign when it merges two maximums into one instruction,
+            # so the compiler must not see that this comparison and the choice after it make one.
+            args = [f"({self.type(dtype)})disguised({args[0]})", args[1]]
+        return super().arithmetic(op, args, dtype)
 
 
 @dataclass(frozen=True)

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from froog.backends.gpu import SCRATCH, GpuDialect, Launch
+from froog.backends.gpu import SCRATCH, CDialect, Launch
 from froog.dtypes import DType
 
 
-class OpenCLDialect(GpuDialect):
+class OpenCLDialect(CDialect):
     barrier = "barrier(CLK_LOCAL_MEM_FENCE);"
 
     def function(self, name: str, dtype: DType) -> str:

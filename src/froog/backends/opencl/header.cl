@@ -18,6 +18,14 @@ VECTORS(float, float)
 #define bits_to_float32(bits) as_float((uint)(bits))
 #define float32_to_bits(x) as_uint(x)
 
+// The same number, but NVIDIA's compiler does not know it.
+uint disguised(uint x) {
+#ifdef cl_nv_pragma_unroll
+  asm("mov.b32 %0, %1;" : "=r"(x) : "r"(x));
+#endif
+  return x;
+}
+
 #ifdef cl_khr_fp64
 #pragma OPENCL EXTENSION cl_khr_fp64 : enable
 VECTORS(double, double)

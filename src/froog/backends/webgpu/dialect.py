@@ -26,7 +26,6 @@ class WgslDialect(GpuDialect):
     index_type = wide_index_type = "i32"
     barrier = "workgroupBarrier();"
     unrolls = False
-    signed_overflow_wraps = True
 
     def __init__(self, has_int64: bool) -> None:
         """Without `has_int64`, 64-bit integers are computed in 32 bits, but stored in 64."""
