@@ -144,6 +144,20 @@ def test_an_optimizer_is_one_kernel_as_far_as_its_arguments_fit(count, kernels):
     assert launches(step) == kernels
 
 
+def test_running_casts_first_costs_little_memory():
+    weights = [on_gpu(normal(512, 512) / 24) for _ in range(12)]
+
+    @froog.jit
+    def forward(x):
+        with froog.no_grad(), froog.autocast(froog.bfloat16):
+            for weight in weights:
+                x = x @ weight @ weight
+        return x
+
+    forward(on_gpu(normal(256, 512)))
+    assert forward._programs.last.plan.arena_bytes <= 3 << 20  # all twelve casts would take 6 MiB
+
+
 def test_kernels_that_depend_on_each_other_stay_apart():
     a, b = on_gpu(normal(600)), on_gpu(normal(300))
     x, y = a.numpy(), b.numpy()

@@ -102,7 +102,7 @@ class Backend(ABC):
     description: str  # the hardware, for `froog devices`
     is_accelerator = True  # False for the CPU, and for drivers that only emulate a GPU on it
     most_buffers = 24  # that one generated kernel may read and write
-    most_column_sums = 0  # that a kernel over short rows may take on the way; see `Store.per_column`
+    most_column_sums = 0  # that a kernel over rows may take on the way; see `Store.per_column`
     smallest_cell = 1  # bytes that an element of a narrower dtype takes in memory
 
     # Memory

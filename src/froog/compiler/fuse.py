@@ -118,7 +118,7 @@ class _Fusion:
         if kernel.stores and not self.fits(trial, group.loads | set(lowering.loads)):
             return False
         kernel.kind, kernel.reduced, kernel.stores = trial.kind, reduced, trial.stores
-        group.members[node] = None if store.per_column else store.index, store.value
+        group.members[node] = (None if store.per_column else store.index), store.value
         group.updates |= node in self.overwrites
         self.record(node, group, list(lowering.loads))
         return True

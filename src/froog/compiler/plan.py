@@ -64,7 +64,7 @@ class Store:
     value: Expr
     per_row: bool = False  # once for each result of the kernel's reductions, not at every position
     add: bool = False  # add to the cell instead of replacing it; only in a "scatter" kernel
-    per_column: bool = False  # the sum of `value` over all rows; only if rows are contiguous and short
+    per_column: bool = False  # the sum of `value` over all rows; see `fuse.can_sum_columns`
 
 
 @dataclass(eq=False)

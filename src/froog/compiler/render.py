@@ -78,6 +78,7 @@ class Dialect:
         return f"from_{dtype.name}({buffer}[{at}])" if is_half(dtype) else f"{buffer}[{at}]"
 
     def store(self, buffer: str, at: str, value: str, dtype: DType) -> str:
+        """`value` has been rounded to `dtype`."""
         return f"{buffer}[{at}] = {f'to_{dtype.name}({value})' if is_half(dtype) else value};"
 
     def function(self, name: str, dtype: DType) -> str:

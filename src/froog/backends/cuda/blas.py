@@ -117,11 +117,10 @@ class Product:
         self.choices, self.stream = self._offered(alignments, _WORKSPACE), int(blas.gpu.stream)
         # A workspace of a few bytes is a counter, and clearing it before each call costs more than it gains.
         counting = [0 < choice.workspace <= _COUNTER for choice in self.choices]
-        for number, plain in enumerate(
-            self._offered(alignments, 0)[: len(counting)] if any(counting) else ()
-        ):
-            if counting[number]:
-                self.choices[number] = plain
+        if any(counting):
+            for number, (counts, plain) in enumerate(zip(counting, self._offered(alignments, 0))):
+                if counts:
+                    self.choices[number] = plain
 
     def _offered(self, alignments: list[int], workspace_bytes: int) -> list[_Choice]:
         blas = self.blas

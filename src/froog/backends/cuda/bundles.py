@@ -5,34 +5,45 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+import numpy as np
+
 from froog.backends.gpu import Launch, Target, step_launches
 from froog.compiler.plan import Kernel, Plan, Step, Storage
 
-_SMALL = 256 << 10  # bytes
+_EXTRA_BYTES = 1 << 20
 _MOST_WORDS = 4000  # of 8 bytes; a kernel's arguments may take 32,764 bytes
+_OTHER_WORDS = 5  # for each launch, beside its buffers and sizes: see `dialect.kernel`
 _MOST_BODIES = 24  # one thread compiles them all
 
 
 def hoist(plan: Plan) -> Plan:
-    """Run first, and so together, the cellwise kernels that only prepare inputs, where that costs little
-    memory: their results are small, or have several readers, as a weight kept for the backward pass has."""
+    """Run first, and so together, the cellwise kernels that only prepare inputs, as long as that hardly
+    raises the peak of memory. In training a weight's cast does not, since the backward pass needs it."""
     inputs, outputs = ({view.storage for view in views} for views in (plan.inputs, plan.outputs))
-    readers = Counter(storage for step in plan.steps for storage in set(step.reads()))
     writers = Counter(storage for step in plan.steps for storage in step.writes())
-
-    def can_go_first(step: Step) -> bool:
-        if not _is_cellwise(step) or not inputs.issuperset(step.reads()):
-            return False
-        read = sum(storage.nbytes for storage in step.reads())
-        return all(
-            writers[x] == 1
-            and x not in outputs
-            and (x.nbytes <= _SMALL or readers[x] > 1 and x.nbytes <= read)
-            for x in step.writes()
-        )
-
-    plan.steps.sort(key=lambda step: not can_go_first(step))
+    in_use = _bytes_in_use(plan.steps, writers.keys() - outputs)
+    limit, first = in_use.max(initial=0) + _EXTRA_BYTES, set()
+    for time, step in enumerate(plan.steps):
+        if _is_cellwise(step) and inputs.issuperset(step.reads()):
+            nbytes = sum(x.nbytes for x in step.writes())
+            is_alone = all(writers[x] == 1 and x not in outputs for x in step.writes())
+            if is_alone and in_use[:time].max(initial=0) + nbytes <= limit:
+                in_use[:time] += nbytes
+                first.add(step)
+    plan.steps.sort(key=lambda step: step not in first)
     return plan
+
+
+def _bytes_in_use(steps: Sequence[Step], temporaries: set[Storage]) -> np.ndarray:
+    """During each step."""
+    lives: dict[Storage, list[int]] = {}
+    for time, step in enumerate(steps):
+        for storage in temporaries.intersection(step.writes() + step.reads()):
+            lives.setdefault(storage, [time, time])[1] = time
+    in_use = np.zeros(len(steps), np.int64)
+    for storage, (birth, death) in lives.items():
+        in_use[birth : death + 1] += storage.nbytes
+    return in_use
 
 
 def independent_runs(steps: Sequence[Step]) -> list[list[Step]]:
@@ -78,10 +89,10 @@ def launches(run: Sequence[Step], target: Target, generic: bool) -> Iterator[lis
     users = Counter(launch.body for launch in made)
     part: list[Launch] = []
     words = 0
-    for kernel, launch in zip(run, made):
+    for kernel, launch in zip(run, made, strict=True):
         if not generic and users[launch.body] == 1:
             (launch,) = step_launches(kernel, target)
-        needed = len(launch.buffers) + len(launch.sizes) + 5
+        needed = len(launch.buffers) + len(launch.sizes) + _OTHER_WORDS
         if words + needed > _MOST_WORDS or len({x.body for x in (*part, launch)}) > _MOST_BODIES:
             yield part
             part, words = [], 0

@@ -38,8 +38,8 @@ INLINE float quick_sigmoid(float x) {
 }
 #endif
 
-// Every kernel begins with this. It is always true, but the compiler cannot know that, and so cannot move the
-// reading of a `__restrict__` buffer ahead of the wait.
+// Every generated kernel begins with this. It is always true, but the compiler cannot know that, and so cannot
+// move the reading of a `__restrict__` buffer ahead of the wait.
 INLINE bool wait_for_earlier_kernel() {
   uint64_t time = 0;
 #if __CUDA_ARCH__ >= 900

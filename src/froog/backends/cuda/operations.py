@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 class Operation(ABC):
     operands: Sequence[tuple[Storage, int]]  # each with an offset in cells
     written: set[Storage]
-    aligned = True  # whether its storages must start at multiples of `dialect.ALIGNMENT`
+    aligned: Collection[Storage] = ()  # those that must start at multiples of `dialect.ALIGNMENT`
 
     @abstractmethod
     def start(self, addresses: list[int]) -> None:
@@ -41,7 +41,7 @@ class Generated(Operation):
         self.source, values = dialect.kernel(launches, gpu.fault_address)
         self.operands = [(storage, 0) for launch in launches for storage in launch.buffers]
         self.written = {storage for launch in launches for storage in launch.written}
-        self.aligned = any(launch.vectors for launch in launches)
+        self.aligned = [storage for launch in launches if launch.vectors for storage in launch.buffers]
         self._arguments, self._pointers = Arguments(values), slice(len(self.operands))
         self._how = gpu.early_launch(sum(launch.groups for launch in launches), launches[0].threads)
 
@@ -62,6 +62,7 @@ class LibraryCall(Operation):
         self.operands = [(view.storage, view.offset) for view in call.inputs + call.outputs]
         self.operands.append((workspace, 0))
         self.written = {workspace, *(view.storage for view in call.outputs)}
+        self.aligned = [storage for storage, _ in self.operands]
         self._routine = routine
 
     def start(self, addresses: list[int]) -> None:
@@ -70,8 +71,6 @@ class LibraryCall(Operation):
 
 class HostCall(Operation):
     """Python code in the middle of a program. It waits for the GPU, and cannot be part of a graph."""
-
-    aligned = False
 
     def __init__(self, memory: Memory, call: Call) -> None:
         self.operands = [(view.storage, view.offset) for view in call.inputs + call.outputs]

@@ -61,7 +61,7 @@ class CudaProgram(Program):
         self.itemsizes = [view.storage.dtype.itemsize for view in self.views]
         self.used = _slots([storage for operation in every for storage, _ in operation.operands])
         self.written = set(_slots([storage for operation in every for storage in operation.written]))
-        self.aligned = _slots([storage for each in every if each.aligned for storage, _ in each.operands])
+        self.aligned = _slots([storage for operation in every for storage in operation.aligned])
 
     def _place(self, operations: list[Operation]) -> list[Placed]:
         storages = [storage for operation in operations for storage, _ in operation.operands]

@@ -15,7 +15,6 @@ from froog.compiler.plan import Kernel, Storage, Store
 from froog.compiler.render import combined
 
 _MOST_CELLS = 24  # of a row, for one thread
-_CELLS_PER_UNIT = 24
 _MOST_ROWS = 256  # for one thread: a longer chain of float32 additions would drift
 
 
@@ -25,7 +24,8 @@ def with_column_sums(kernel: Kernel, target: Target, width: int) -> list[Launch]
     size = max(power_of_two(ceil_div(steps, _MOST_CELLS // width)), min(power_of_two(steps), 8))
     teams = Teams(kernel.size // length, steps, target.threads, min(size, target.threads), along=width)
     cells = ceil_div(steps, teams.size) * width
-    resident = min(ceil_div(_CELLS_PER_UNIT, cells), 4)
+    assert cells <= _MOST_CELLS
+    resident = min(_MOST_CELLS // cells, 4)  # fewer cells leave registers for more work groups
     groups = max(min(teams.groups, resident * target.units), ceil_div(teams.groups, _MOST_ROWS))
 
     f, partials, totals, last = Formulas(), {}, [], None
@@ -41,7 +41,7 @@ def with_column_sums(kernel: Kernel, target: Target, width: int) -> list[Launch]
 
 
 class _ColumnSums(Reduction):
-    most_unrolled = _MOST_CELLS
+    most_unrolled = _MOST_CELLS  # every walk, since registers cannot be picked at run time
 
     def sweep(self, groups: int, resident: int, partials: dict[Storage, Storage]) -> Launch:
         w, teams = self.w, self.teams
@@ -71,10 +71,8 @@ class _ColumnSums(Reduction):
     def pool_columns(self, sums: str, partial: Storage) -> None:
         """Add up the work group's teams, through shared memory."""
         w, teams, dtype, length = self.w, self.teams, partial.dtype, self.kernel.row_length
-        pitch, shared = (
-            self.cells * teams.size,
-            (w.dialect.type(dtype), "columns", self.cells * teams.threads),
-        )
+        pitch = self.cells * teams.size
+        shared = (w.dialect.type(dtype), "columns", self.cells * teams.threads)
         if shared in w.shared:
             w.write(w.dialect.barrier)
         else:
