@@ -59,14 +59,19 @@ def _cell_for_cell(step: Step, old: Storage, new: Storage) -> bool:
     return all(expr.index == ix.position(new.size) for expr in kernel.expressions() if expr.value is old)
 
 
-def _fill_arena(plan: Plan, smallest_cell: int) -> int:
-    """Largest first, each storage takes the lowest stretch that is free for all of its life."""
-    steps = plan.setup + plan.steps
+def lifetimes(steps: list[Step]) -> dict[Storage, list[int]]:
+    """The numbers of the first and the last step that use each storage."""
     lives: dict[Storage, list[int]] = {}
     for time, step in enumerate(steps):
         for storage in step.writes() + step.reads():
-            if storage.slot is None:
-                lives.setdefault(storage, [time, time])[1] = time
+            lives.setdefault(storage, [time, time])[1] = time
+    return lives
+
+
+def _fill_arena(plan: Plan, smallest_cell: int) -> int:
+    """Largest first, each storage takes the lowest stretch that is free for all of its life."""
+    steps = plan.setup + plan.steps
+    lives = {storage: life for storage, life in lifetimes(steps).items() if storage.slot is None}
     for life in lives.values():
         if life[0] < len(plan.setup) <= life[1]:
             life[1] = len(steps)  # prepared once, and read by every run

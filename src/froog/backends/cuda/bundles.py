@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from froog.backends.gpu import Launch, Target, step_launches
+from froog.compiler.memory import lifetimes
 from froog.compiler.plan import Kernel, Plan, Step, Storage
 
 _EXTRA_BYTES = 1 << 20
@@ -21,7 +22,10 @@ def hoist(plan: Plan) -> Plan:
     raises the peak of memory. In training a weight's cast does not, since the backward pass needs it."""
     inputs, outputs = ({view.storage for view in views} for views in (plan.inputs, plan.outputs))
     writers = Counter(storage for step in plan.steps for storage in step.writes())
-    in_use = _bytes_in_use(plan.steps, writers.keys() - outputs)
+    in_use = np.zeros(len(plan.steps), np.int64)  # bytes of the arena, during each step
+    for storage, (birth, death) in lifetimes(plan.steps).items():
+        if storage in writers and storage not in outputs:
+            in_use[birth : death + 1] += storage.nbytes
     limit, first = in_use.max(initial=0) + _EXTRA_BYTES, set()
     for time, step in enumerate(plan.steps):
         if _is_cellwise(step) and inputs.issuperset(step.reads()):
@@ -32,18 +36,6 @@ def hoist(plan: Plan) -> Plan:
                 first.add(step)
     plan.steps.sort(key=lambda step: step not in first)
     return plan
-
-
-def _bytes_in_use(steps: Sequence[Step], temporaries: set[Storage]) -> np.ndarray:
-    """During each step."""
-    lives: dict[Storage, list[int]] = {}
-    for time, step in enumerate(steps):
-        for storage in temporaries.intersection(step.writes() + step.reads()):
-            lives.setdefault(storage, [time, time])[1] = time
-    in_use = np.zeros(len(steps), np.int64)
-    for storage, (birth, death) in lives.items():
-        in_use[birth : death + 1] += storage.nbytes
-    return in_use
 
 
 def independent_runs(steps: Sequence[Step]) -> list[list[Step]]:

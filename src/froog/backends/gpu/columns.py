@@ -72,11 +72,7 @@ class _ColumnSums(Reduction):
         """Add up the work group's teams, through shared memory."""
         w, teams, dtype, length = self.w, self.teams, partial.dtype, self.kernel.row_length
         pitch = self.cells * teams.size
-        shared = (w.dialect.type(dtype), "columns", self.cells * teams.threads)
-        if shared in w.shared:
-            w.write(w.dialect.barrier)
-        else:
-            w.shared.append(shared)
+        w.take_shared((w.dialect.type(dtype), "columns", self.cells * teams.threads))
         with w.each(self.cells) as cell:
             step = f"{cell} / {teams.along} * {teams.size} + {self.member}"
             column = f"({step}) * {teams.along} + {cell} % {teams.along}"

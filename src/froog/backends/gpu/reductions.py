@@ -21,7 +21,7 @@ from froog.dtypes import DType
 _RUN = 16  # steps that go into a subtotal: one long chain of float32 additions would drift
 _MOST_STEPS = _RUN * _RUN
 _RESIDENT = 768  # threads on each unit when rows are split to fill the device; more would spill registers
-_MANY_ROWS = 256
+_MANY_ROWS = 256  # from here on, the launch that adds up the parts runs across rows
 _FAN_IN = 16  # totals that one thread adds up from shared memory
 
 
@@ -231,16 +231,14 @@ class Reduction:
         totals = self.start(reductions)
         first = w.let(f"{self.part} * {teams.size} + {self.member}")
         jump = w.count(teams.size * teams.parts) if teams.parts > 1 else str(teams.size)
-        turns, left_over = (
-            ceil_div(teams.steps, teams.size * teams.parts),
-            teams.steps % (teams.size * teams.parts),
-        )
+        turns = ceil_div(teams.steps, teams.size * teams.parts)
+        full_turns = teams.steps // (teams.size * teams.parts)
         short = not w.generic and turns * teams.along <= _RUN
         if not w.generic and turns <= self.most_unrolled:
             with w.repeat("0", str(turns), unroll=turns) as turn:
                 step = w.let(f"{first} + {turn} * {jump}")
                 # The compiler drops the test where it can see the answer.
-                whole = "" if self.ragged else f"({turn} < {turns - bool(left_over)}) || "
+                whole = "" if self.ragged else f"({turn} < {full_turns}) || "
                 with w.block(f"if ({whole}({step} < {self.end}))"):
                     yield step, turn, totals
         elif short or not any(x.value == "sum" and dtypes.is_float(x.dtype) for x in reductions):
@@ -271,10 +269,7 @@ class Reduction:
         if done == teams.size:
             return
         shared = (dialect.stored_type(dtype), f"pooled_{dtype.name}", teams.threads * teams.across)
-        if shared in w.shared:
-            w.write(dialect.barrier)  # its last readers must be through
-        else:
-            w.shared.append(shared)
+        w.take_shared(shared)
         leader = w.let(f"lane - {self.member} * {teams.spacing}")
 
         def publish() -> None:

@@ -191,6 +191,13 @@ class GpuWriter(Writer):
         else:
             yield from map(str, range(times))
 
+    def take_shared(self, array: tuple[str, str, int]) -> None:
+        """Before writing to shared memory: declare it, or else wait until its last readers are through."""
+        if array in self.shared:
+            self.write(self.dialect.barrier)
+        else:
+            self.shared.append(array)
+
     def put(self, storage: Storage, at: str, value: str) -> None:
         self.written.add(storage)
         self.write(self.dialect.store(self.buffer(storage), at, value, storage.dtype))
