@@ -172,12 +172,8 @@ def test_float64_is_rounded_to_float16_only_once(result, device):
 
 
 def test_bfloat16_sorts_nan_last(result):
-    assert result(lambda x: froog.argsort(x.astype(froog.bfloat16)), [np.nan, 2, np.nan, 1]).tolist() == [
-        3,
-        1,
-        0,
-        2,
-    ]
+    order = result(lambda x: froog.argsort(x.astype(froog.bfloat16)), [np.nan, 2, np.nan, 1])
+    assert order.tolist() == [3, 1, 0, 2]
 
 
 def test_empty_and_0d_tensors(result):

@@ -124,10 +124,6 @@ def test_column_sums_are_complete_before_anything_reads_them():
         assert error_of(got.numpy(), wanted.numpy()) < 1e-5
 
 
-def launches(jitted):
-    return len(jitted._programs.last.program.operations)
-
-
 @pytest.mark.parametrize(("count", "kernels"), [(40, 1), (300, 2)])
 def test_an_optimizer_is_one_kernel_as_far_as_its_arguments_fit(count, kernels):
     shapes = [(16384,), (3, 5), (1,), (700, 8), *((n,) for n in range(2, count - 2))]
@@ -141,7 +137,7 @@ def test_an_optimizer_is_one_kernel_as_far_as_its_arguments_fit(count, kernels):
             step()
         results.append(np.concatenate([weight.numpy().ravel() for weight in weights]))
     np.testing.assert_allclose(*results, rtol=1e-5, atol=1e-6)
-    assert launches(step) == kernels
+    assert len(step._programs.last.program.operations) == kernels
 
 
 def test_running_casts_first_costs_little_memory():

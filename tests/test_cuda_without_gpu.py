@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import random
 import subprocess
 import sys
 from pathlib import Path
@@ -9,11 +10,13 @@ from pathlib import Path
 import pytest
 from support import need
 
+import froog
 from froog.backends import DeviceError, cuda
+from froog.compiler.plan import Storage, View
 
 need("cuda.bindings")
 
-from froog.backends.cuda import blas  # noqa: E402
+from froog.backends.cuda import blas, bundles, operations  # noqa: E402
 
 
 def test_kernels_compile_for_gpus_and_run_on_an_emulated_one():
@@ -40,6 +43,29 @@ def test_missing_bindings_are_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "cuda.bindings", None)
     with pytest.raises(DeviceError, match="bindings are missing.*`cuda` extra"):
         cuda.open_device("cuda", 0)
+
+
+def test_kernels_share_a_launch_exactly_until_their_memory_conflicts():
+    draw = random.Random(0)
+
+    def storage():
+        slot = draw.choice([None, None, draw.randrange(12)])
+        return Storage(4, froog.uint8, slot, draw.randrange(60) if slot is None else 0)
+
+    def overlap(a, b):
+        return a.slot == b.slot and abs(a.offset - b.offset) < 4
+
+    def conflict(one, other):
+        pairs = (one, other), (other, one)
+        return any(overlap(a, b) for x, y in pairs for a in x.writes() for b in y.reads() + y.writes())
+
+    steps = [operations.copying(View(storage(), (4,), (1,)), storage()) for _ in range(1000)]
+    runs = bundles.independent_runs(steps)
+    assert [step for run in runs for step in run] == steps
+    for run in runs:
+        assert not any(conflict(step, earlier) for at, step in enumerate(run) for earlier in run[:at])
+    for run, (following, *_) in zip(runs, runs[1:]):
+        assert any(conflict(following, step) for step in run)
 
 
 @pytest.mark.parametrize(
