@@ -19,12 +19,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from interrupting import interrupt, places_in
 from support import need
 
 import froog
 from froog import Tensor, nn, optim
 from froog.backends.cpu import native, toolchain
 from froog.compiler import eager
+from froog.dispatch import Mode, context
 from froog.nn import functional as F
 
 pytestmark = pytest.mark.skipif(
@@ -188,24 +190,94 @@ def test_an_interrupted_step_happens_wholly_or_not_at_all(interrupt_after):
     assert a.numpy().max() == b.item() > 100
 
 
-def test_an_interrupted_first_call_leaves_everything_usable(interrupt_after):
-    twin, _, step = training(froog.jit)
+def assert_no_settings_linger():
+    assert type(context.mode) is Mode and context.recording and context.autocast is None
+    assert context.weights_to_load is None
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler and gc.isenabled()
+
+
+def interrupted_runs(prepare, choose=list):
+    """Stop `prepare()[-1]` at each chosen place in turn, and yield what was prepared."""
+    prepare()[-1]()  # fills caches, so that all later runs take the same way
+    places, hits = choose(places_in(prepare()[-1])), 0
+    for place in places:
+        prepared = prepare()
+        interruption = interrupt(prepared[-1], place)  # a notebook keeps it, and with it all its frames
+        hits += interruption is not None
+        assert_no_settings_linger()
+        yield prepared
+    assert hits > 0.9 * len(places)
+
+
+def near(*names, others):
+    """Chooses the places close to functions with these names, and a few others."""
+
+    def choose(places):
+        close = [place for place in places if any(name in names for _, name, _ in place[:2])]
+        assert {name for place in close for _, name, _ in place} >= set(names)
+        return close + places[:: max(len(places) // (others * SOAK), 1)]
+
+    return choose
+
+
+# Python itself drops a Ctrl-C that arrives in a finalizer.
+in_finalizers = pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+
+
+@in_finalizers
+@pytest.mark.usefixtures("interrupt_after")
+def test_an_interrupted_first_call_leaves_everything_usable():
+    before, (after, _, step) = training(froog.jit)[0], training(froog.jit)
     step()
-    twin, _, step = training(froog.jit)
-    start = time.perf_counter()
-    step()
-    duration = time.perf_counter() - start
-    for share in np.linspace(0.02, 0.9, 12):
-        model, opt, step = training(froog.jit)
-        try:
-            interrupt_after(share * duration)
+    choose = near("__enter__", "call_then", "_give_back", "compile_graph", others=30)
+    for model, opt, step in interrupted_runs(lambda: training(froog.jit), choose):
+        if not any(opt._steps):
+            assert_same_state(model, before)
             step()
-            interrupt_after(0)
-        except KeyboardInterrupt:
-            if not any(opt._steps):
-                step()
-                assert_same_state(model, twin)
+            assert_same_state(model, after)
         assert np.isfinite(step().item())
+
+
+@in_finalizers
+@pytest.mark.usefixtures("interrupt_after")
+def test_an_interrupted_replay_changes_all_tensors_or_none():
+    def prepare():
+        model.load_state_dict(before.state_dict())
+        opt.load_state_dict(start)
+        return (step,)
+
+    before, (after, _, step) = training(froog.jit)[0], training(froog.jit)
+    step()
+    model, opt, step = training(froog.jit)
+    start = opt.state_dict()
+    outcomes = set()
+    for _ in interrupted_runs(prepare):
+        outcomes.add(has_run := model[1].num_batches_tracked.item())
+        assert_same_state(model, after if has_run else before)
+    assert outcomes == {0, 1}
+
+
+@in_finalizers
+@pytest.mark.usefixtures("interrupt_after")
+def test_interrupted_eager_code_leaves_no_setting_or_stand_in_behind():
+    def prepare():
+        layer, x = nn.Linear(2, 2), froog.ones((1, 2))
+
+        def work():
+            with froog.no_grad(), froog.autocast(froog.float16), nn.init._skipped():
+                layer(x)
+            froog.no_grad()(layer)(x)
+            froog.vmap(layer)(x)
+            call = froog.transforms.functional_call
+            froog.grad(lambda weight: call(layer, {"weight": weight}, x).sum())(froog.ones((2, 2)))
+            loss = froog.checkpoint(layer)(x).sum()
+            layer.eval()
+            loss.backward()
+
+        return layer, x, layer.weight._node, work
+
+    for layer, x, node, _ in interrupted_runs(prepare):
+        assert layer.weight._node is node and np.isfinite(layer(x).numpy()).all()
 
 
 # Files and folders

@@ -1,4 +1,5 @@
 import collections
+import contextlib
 import tracemalloc
 
 import numpy as np
@@ -112,6 +113,25 @@ def test_derivatives_of_any_order_do_not_mix():
     x = Tensor(3.0)
     assert grad(lambda y: x * y)(x).item() == 3
     assert [g.item() for g in grad(lambda a, b: a * b * b, (0, 1))(x, x)] == [9, 18]
+
+
+def test_no_grad_decorates_stacks_and_refuses_a_second_block():
+    x = Tensor([1.0])
+
+    @froog.no_grad()
+    def doubled(times):
+        return doubled(times - 1) * 2 if times else x
+
+    assert not doubled(3).requires_grad and (x * 2).requires_grad
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(block := froog.no_grad())
+        with pytest.raises(RuntimeError, match="one block each"), block:
+            pass
+        assert not (x * 2).requires_grad
+    assert (x * 2).requires_grad
+    with froog.no_grad():
+        del block  # freeing it restores nothing
+        assert not (x * 2).requires_grad
 
 
 def test_transforms_under_no_grad_work_and_record_nothing():

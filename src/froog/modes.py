@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ import numpy as np
 from froog.autograd import Primitive
 from froog.dispatch import Buffer, Mode, Shape, context, using
 from froog.dtypes import DType
+from froog.interrupts import call_then
 from froog.tensor import Tensor, wrap
 
 
@@ -73,14 +73,17 @@ class Substituting(Layer):
         else:
             self.parent.touch(owner, attribute, writing)
 
-    @contextmanager
-    def entered(self) -> Iterator[None]:
+    def call(self, function: Callable[[], Any]) -> Any:
         nodes = [tensor._node for tensor, _ in self.pairs]
-        for tensor, value in self.pairs:
-            tensor._node = value._node
-        try:
-            with using(mode=self):
-                yield
-        finally:
+
+        def give_back() -> None:
             for (tensor, _), node in zip(self.pairs, nodes):
                 tensor._buffer, tensor._node = self.overwritten.get(id(tensor), tensor._buffer), node
+
+        def substituted() -> Any:
+            for tensor, value in self.pairs:
+                tensor._node = value._node
+            with using(mode=self):
+                return function()
+
+        return call_then(substituted, give_back)

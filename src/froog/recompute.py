@@ -12,6 +12,7 @@ from froog.autograd import Node
 from froog.batching import Batching
 from froog.dispatch import Buffer, Shape, context, using
 from froog.dtypes import DType
+from froog.interrupts import call_then
 from froog.tensor import Tensor, wrap
 
 _RESULT = object()  # holds the place of a tensor among the results
@@ -107,14 +108,18 @@ def call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, 
 
     def run_again() -> list[Tensor]:
         switched = [(layer, was, layer.training) for layer, was in watching.training if layer.training != was]
-        try:
+
+        def as_at_first() -> list[Tensor]:
             for layer, was, _ in switched:
                 layer.training = was
-            with _Repeating(state, watching.drawn).entered(), using(recording=True, autocast=autocast):
+            with using(recording=True, autocast=autocast):
                 return _tensors(run(P.barrier)[0])
-        finally:
+
+        def switch_back() -> None:
             for layer, _, now in switched:
                 layer.training = now
+
+        return call_then(lambda: _Repeating(state, watching.drawn).call(as_at_first), switch_back)
 
     def pullback(gradients: list[Tensor | None]) -> list[Tensor | None]:
         restart = Node((), (), None)

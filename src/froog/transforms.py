@@ -217,8 +217,8 @@ def functional_call(module: Any, parameters: Mapping[str, Tensor], /, *args: Any
     for name, value in parameters.items():
         (value,) = _matching(f"functional_call: {name!r}", value, None, [own[name]])
         pairs.append((own[name], modes.snapshot(value)))
-    with modes.Substituting(pairs).entered():
-        return nesting.unflatten(*reversed(_run(module, args, kwargs)))
+    leaves, structure = modes.Substituting(pairs).call(lambda: _run(module, args, kwargs))
+    return nesting.unflatten(structure, leaves)
 
 
 class _Call:

@@ -11,8 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from froog import backends, dtypes, nesting
-from froog.compiler import interrupts
+from froog import backends, dtypes, interrupts, nesting
 from froog.compiler.capture import Capture, Trace, tracing
 from froog.compiler.floats import LateFloat
 from froog.compiler.guards import Survey

@@ -19,6 +19,7 @@ from froog.compiler.guards import MISSING, Slot, Survey, memory_of, same
 from froog.compiler.trace import Placeholder, Tracer
 from froog.dispatch import Buffer, Shape, TraceError, using
 from froog.dtypes import DType
+from froog.interrupts import call_then
 from froog.tensor import Tensor, wrap
 
 # Tracing borrows the tensors that it reaches, so only one thread does it at a time.
@@ -164,22 +165,26 @@ class Capture(Tracer):
     # Running the function
 
     def call(self, function: Callable[[], Any], frozen: bool) -> Trace:
-        try:
+        def traced() -> Trace:
             for slot in self.carried:
                 assert slot.put is not None
                 slot.put(LateFloat(slot.value, slot.get, self))
             with using(mode=self):
                 return self._collect(function(), frozen)
-        finally:
-            self.active = False
-            Tensor._backward_passes[0] = self.first_pass
-            for found in self.outside.values():
-                if found.touched:  # another thread may have updated one that was only read
-                    tensor = found.tensor
-                    tensor._buffer, tensor._node, tensor._grad, tensor._stepped = found.before
-            for slot, _ in self._assigned():
-                assert slot.put is not None
-                slot.put(slot.value)
+
+        return call_then(traced, self._give_back)
+
+    def _give_back(self) -> None:
+        """Undo all that the trace did to tensors and variables from outside."""
+        self.active = False
+        Tensor._backward_passes[0] = self.first_pass
+        for found in self.outside.values():
+            if found.touched:  # another thread may have updated one that was only read
+                tensor = found.tensor
+                tensor._buffer, tensor._node, tensor._grad, tensor._stepped = found.before
+        for slot, _ in self._assigned():
+            assert slot.put is not None
+            slot.put(slot.value)
 
     def _output(self, value: Any) -> Any:
         if isinstance(value, LateFloat):

@@ -1,8 +1,6 @@
 """The passes, in order."""
 
 import gc
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 from froog.backends.base import Backend
 from froog.compiler.fuse import fuse
@@ -13,20 +11,17 @@ from froog.compiler.plan import Plan
 from froog.compiler.simplify import simplify, transpose_products
 
 
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Python's cycle collector would walk the growing graph again and again, and find nothing to free."""
-    was_running = gc.isenabled()
-    gc.disable()
+def compile_graph(graph: Graph, backend: Backend) -> Plan:
+    was_collecting = gc.isenabled()
     try:
-        yield
+        gc.disable()  # it would walk the growing graph again and again, and find nothing to free
+        return _passes(graph, backend)
     finally:
-        if was_running:
+        if was_collecting:
             gc.enable()
 
 
-@_collector_paused()
-def compile_graph(graph: Graph, backend: Backend) -> Plan:
+def _passes(graph: Graph, backend: Backend) -> Plan:
     graph = transpose_products(graph.pruned())
     graph = backend.combine(simplify(graph, backend))
     graph = layout(graph, backend)

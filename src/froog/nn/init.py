@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Callable
 
 import numpy as np
 
+from froog.dispatch import context, using
 from froog.nn._checks import one_of
 from froog.nn.module import Parameter
 from froog.tensor import Tensor
@@ -19,19 +18,10 @@ __all__ = [
     "orthogonal_", "trunc_normal_", "uniform_", "xavier_normal_", "xavier_uniform_", "zeros_",
 ]  # fmt: skip
 
-_drawing = ContextVar("drawing", default=True)
-_room = ContextVar("room", default=math.inf)  # for the cells of new parameters
 
-
-@contextmanager
-def _skipped(weights: float = math.inf) -> Iterator[None]:
+def _skipped(weights: float = math.inf) -> using:
     """Leave out the random draws, for a model into which at most so many `weights` are about to be loaded."""
-    token, room = _drawing.set(False), _room.set(weights)
-    try:
-        yield
-    finally:
-        _drawing.reset(token)
-        _room.reset(room)
+    return using(weights_to_load=weights)
 
 
 def _fill(tensor: Tensor, values: np.ndarray) -> Tensor:
@@ -39,14 +29,16 @@ def _fill(tensor: Tensor, values: np.ndarray) -> Tensor:
 
 
 def _draw(tensor: Tensor, draw: Callable[[], np.ndarray]) -> Tensor:
-    return _fill(tensor, np.asarray(draw())) if _drawing.get() else tensor
+    return _fill(tensor, np.asarray(draw())) if context.weights_to_load is None else tensor
 
 
 def _parameter(*shape: int, value: float = 0, bound: float = 0) -> Parameter:
     """A float32 parameter: `value` everywhere, or uniform within `bound`."""
-    _room.set(_room.get() - math.prod(map(operator.index, shape)))
-    if _room.get() < 0:
-        raise ValueError("it describes a model with more weights than it holds")
+    cells = math.prod(map(operator.index, shape))
+    if context.weights_to_load is not None:
+        context.weights_to_load -= cells
+        if context.weights_to_load < 0:
+            raise ValueError("it describes a model with more weights than it holds")
     parameter = Parameter(np.full(shape, value, np.float32) if value else np.zeros(shape, np.float32))
     if bound:
         uniform_(parameter, -bound, bound)

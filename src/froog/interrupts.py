@@ -1,10 +1,24 @@
-"""Let a step finish before Ctrl-C takes effect."""
+"""Keep Ctrl-C from leaving things half done. Internal."""
 
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
+
+_T = TypeVar("_T")
+
+
+def call_then(function: Callable[[], _T], clean_up: Callable[[], None]) -> _T:
+    """Like `try` and `finally`, but a `clean_up` that Ctrl-C cuts short is run again from its start."""
+    try:
+        return function()
+    finally:
+        try:
+            clean_up()
+        except KeyboardInterrupt:
+            clean_up()
+            raise
 
 
 @contextmanager
