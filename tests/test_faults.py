@@ -192,7 +192,7 @@ def test_an_interrupted_step_happens_wholly_or_not_at_all(interrupt_after):
 
 def assert_no_settings_linger():
     assert type(context.mode) is Mode and context.recording and context.autocast is None
-    assert context.weights_to_load is None
+    assert nn.init._loading.room is None
     assert signal.getsignal(signal.SIGINT) is signal.default_int_handler and gc.isenabled()
 
 

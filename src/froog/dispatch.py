@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import io
 import threading
 from collections.abc import Callable, Sequence
-from contextlib import ContextDecorator
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from froog import backends
 from froog.dtypes import DType
+from froog.interrupts import Override
 
 if TYPE_CHECKING:
     from froog.autograd import Primitive
@@ -64,35 +62,14 @@ class Context(threading.local):
     mode = Mode()
     recording = True  # whether operations join the autograd graph
     autocast: DType | None = None
-    weights_to_load: float | None = None  # while a model is built for a file: how many more it may ask for
 
 
 context = Context()
 
 
-class using(io.IOBase, ContextDecorator):
-    """Change some of this thread's `context` for the length of one block, or of each decorated call.
-
-    Ctrl-C can stop an `__exit__` that is written in Python before its first line, and the settings would
-    stay. So this borrows the one of `IOBase`, which is in C and only calls `close`.
-    """
-
-    closed = True  # or `IOBase` would call `close` again when the object is freed
-
-    def __init__(self, **settings: Any) -> None:
-        self.settings = settings
-
-    def __enter__(self) -> None:  # type: ignore[override]
-        if "close" in vars(self):
-            raise RuntimeError(
-                "with: no_grad() and autocast() serve one block each; call them anew for this one"
-            )
-        current, before = vars(context), {name: getattr(context, name) for name in self.settings}
-        self.close = partial(current.update, before)  # type: ignore[method-assign]
-        current |= self.settings  # not `update`: Ctrl-C arrives after calls
-
-    def _recreate_cm(self) -> using:
-        return using(**self.settings)
+def using(**settings: Any) -> Override:
+    """Change some of this thread's `context` for the length of a block."""
+    return Override(context, settings)
 
 
 class Watched:

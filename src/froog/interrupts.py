@@ -1,12 +1,41 @@
 """Keep Ctrl-C from leaving things half done. Internal."""
 
+from __future__ import annotations
+
+import io
 import signal
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ContextDecorator, contextmanager
+from functools import partial
 from typing import Any, TypeVar
 
 _T = TypeVar("_T")
+
+
+class Override(io.IOBase, ContextDecorator):
+    """Set attributes of `holder` for the length of one block, or of each decorated call.
+
+    Ctrl-C can stop an `__exit__` that is written in Python before its first line, and the settings would
+    stay. So this borrows the one of `IOBase`, which is in C and only calls `close`.
+    """
+
+    closed = True  # or `IOBase` would call `close` again when the object is freed
+
+    def __init__(self, holder: threading.local, settings: dict[str, Any]) -> None:
+        self.holder, self.settings = holder, settings
+
+    def __enter__(self) -> None:  # type: ignore[override]
+        if "close" in vars(self):
+            raise RuntimeError(
+                "with: no_grad() and autocast() serve one block each; call them anew for this one"
+            )
+        current, before = vars(self.holder), {name: getattr(self.holder, name) for name in self.settings}
+        self.close = partial(current.update, before)  # type: ignore[method-assign]
+        current |= self.settings  # not `update`: Ctrl-C arrives after calls
+
+    def _recreate_cm(self) -> Override:
+        return Override(self.holder, self.settings)
 
 
 def call_then(function: Callable[[], _T], clean_up: Callable[[], None]) -> _T:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 import operator
+import threading
 from collections.abc import Callable
 
 import numpy as np
 
-from froog.dispatch import context, using
+from froog.interrupts import Override
 from froog.nn._checks import one_of
 from froog.nn.module import Parameter
 from froog.tensor import Tensor
@@ -19,9 +20,16 @@ __all__ = [
 ]  # fmt: skip
 
 
-def _skipped(weights: float = math.inf) -> using:
+class _Loading(threading.local):
+    room: float | None = None  # for the cells of new parameters, while a model is built for a file
+
+
+_loading = _Loading()
+
+
+def _skipped(weights: float = math.inf) -> Override:
     """Leave out the random draws, for a model into which at most so many `weights` are about to be loaded."""
-    return using(weights_to_load=weights)
+    return Override(_loading, {"room": weights})
 
 
 def _fill(tensor: Tensor, values: np.ndarray) -> Tensor:
@@ -29,15 +37,15 @@ def _fill(tensor: Tensor, values: np.ndarray) -> Tensor:
 
 
 def _draw(tensor: Tensor, draw: Callable[[], np.ndarray]) -> Tensor:
-    return _fill(tensor, np.asarray(draw())) if context.weights_to_load is None else tensor
+    return _fill(tensor, np.asarray(draw())) if _loading.room is None else tensor
 
 
 def _parameter(*shape: int, value: float = 0, bound: float = 0) -> Parameter:
     """A float32 parameter: `value` everywhere, or uniform within `bound`."""
     cells = math.prod(map(operator.index, shape))
-    if context.weights_to_load is not None:
-        context.weights_to_load -= cells
-        if context.weights_to_load < 0:
+    if _loading.room is not None:
+        _loading.room -= cells
+        if _loading.room < 0:
             raise ValueError("it describes a model with more weights than it holds")
     parameter = Parameter(np.full(shape, value, np.float32) if value else np.zeros(shape, np.float32))
     if bound:
