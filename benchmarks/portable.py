@@ -50,7 +50,7 @@ def froog_model(workload: str) -> Any:
 
 def with_froog(workload: str, device: str) -> Prepared:
     import froog
-    from froog import backends
+    from froog.core import devices
     from froog.nn import functional as F
 
     batch = [froog.Tensor(x, device=device, requires_grad=False) for x in inputs(workload)]
@@ -70,7 +70,7 @@ def with_froog(workload: str, device: str) -> Prepared:
             return loss
 
     step = froog.jit(function, frozen=workload == "b0")
-    backend = backends.get(device)
+    backend = devices.get(device)
     return lambda: step(*batch), lambda result: result.numpy(), backend.synchronize, backend.description
 
 

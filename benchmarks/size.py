@@ -15,7 +15,6 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 PACKAGE = ROOT / "src/froog"
-CORE = ["dispatch", "tensor", "autograd", "primitives", "composites", "reference", "shapes"]
 KERNEL_SUFFIXES = {".c", ".h", ".cu", ".cuh", ".cl", ".wgsl"}
 
 
@@ -36,7 +35,7 @@ def kernel_lines(text: str) -> int:
 def part_of(path: Path) -> str:
     folders = path.relative_to(PACKAGE).parts[:-1]
     if not folders:
-        return "core" if path.stem in CORE else "other modules"
+        return "public paths"
     return "/".join(folders[: 2 if folders[0] == "backends" else 1])
 
 

@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 import froog
-from froog import backends
 from froog.backends.webgpu import limits
+from froog.core import devices
 
 # Idle threads of PyTorch spin, which starves the other test processes.
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
@@ -22,13 +22,13 @@ limits.CEILINGS["max-storage-buffers-per-shader-stage"] = limits.FEWEST_BINDINGS
 
 def _devices():
     if asked := os.environ.get("FROOG_TEST_DEVICES"):
-        return [backends.resolve(name) for name in asked.split(",")]
+        return [devices.resolve(name) for name in asked.split(",")]
     present = []
-    for kind in backends.MODULES:
+    for kind in devices.MODULES:
         try:
-            if kind == "cpu" or backends.get(kind).is_accelerator:
+            if kind == "cpu" or devices.get(kind).is_accelerator:
                 present.append(kind)
-        except backends.DeviceError:
+        except devices.DeviceError:
             continue
     return present
 

@@ -16,8 +16,9 @@ from types import SimpleNamespace
 import numpy as np
 from cuda.bindings import driver as cu
 
-from froog import backends, composites, primitives
-from froog.compiler import store
+from froog.backends import store
+from froog.composites import attention
+from froog.core import devices, primitives
 
 MEMORY = 1 << 30
 PRELUDE = Path(__file__).with_suffix(".h").read_text()
@@ -114,7 +115,7 @@ class Library:
             arrays.append(
                 np.ndarray(view.shape, dtype, memory, 0, [s * dtype.itemsize for s in view.strides])
             )
-        primitive = getattr(primitives, call.op, None) or getattr(composites, call.op)
+        primitive = getattr(primitives, call.op, None) or getattr(attention, call.op)
         params = {name: value for name, value in call.params.items() if name != "layout"}
 
         def work():
@@ -169,7 +170,7 @@ def install():
 
     global compile_for_gpu
     compile_for_gpu, nvrtc.compile_source = nvrtc.compile_source, compile_source
-    device = backends._opened["cuda"] = backend.CudaBackend(0)
+    device = devices._opened["cuda"] = backend.CudaBackend(0)
     device.blas = device.dnn = Library()
     device.emulated = statistics
 

@@ -10,8 +10,8 @@ import numpy as np
 from support import need
 
 import froog
-from froog import composites
-from froog import primitives as P
+from froog.composites.attention import attention
+from froog.core import primitives as P
 from froog.nn import functional as F
 
 torch = need("torch")
@@ -468,7 +468,7 @@ row("windows", lambda x: P.windows(x, size=(3,), stride=(2,)), lambda x: x.unfol
 for causal in (False, True):
     row(
         f"attention causal={causal}",
-        lambda *xs, causal=causal: composites.attention(*xs, scale=0.5, causal=causal)[0],
+        lambda *xs, causal=causal: attention(*xs, scale=0.5, causal=causal)[0],
         lambda *xs, causal=causal: TF.scaled_dot_product_attention(*xs, scale=0.5, is_causal=causal),
         real(2, 2, 3, 4),
         real(2, 2, 3, 4),

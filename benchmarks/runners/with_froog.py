@@ -9,7 +9,8 @@ import numpy as np
 import froog
 from benchmarks.runners import Runner
 from benchmarks.workloads import LEARNING_RATE, NEW_TOKENS, Workload
-from froog import Tensor, backends, models, nn, optim
+from froog import Tensor, models, nn, optim
+from froog.core import devices
 from froog.nn import functional as F
 
 
@@ -65,10 +66,10 @@ class Eager(Runner):
         return np.array(result.numpy() if isinstance(result, Tensor) else result)
 
     def wait(self, result: Any) -> None:
-        backends.get(self.device).synchronize()
+        devices.get(self.device).synchronize()
 
     def peak_bytes(self) -> int | None:
-        return getattr(backends.get(self.device), "peak_bytes", super().peak_bytes)()
+        return getattr(devices.get(self.device), "peak_bytes", super().peak_bytes)()
 
 
 class Jitted(Eager):

@@ -5,12 +5,25 @@ from math import e, inf, nan, pi
 from typing import TYPE_CHECKING, Any
 
 from froog.tensor import Tensor  # isort: skip  (first, since the core's modules refer to each other)
-from froog import dtypes, random
-from froog.autograd import no_grad
-from froog.backends import DeviceError, best_device
-from froog.dispatch import TraceError
-from froog.dtypes import boolean as bool
-from froog.dtypes import float16, float32, float64, int8, int16, int32, int64, uint8, uint16, uint32, uint64
+from froog import random
+from froog.core import dtypes
+from froog.core.autograd import no_grad
+from froog.core.devices import DeviceError, best_device
+from froog.core.dispatch import TraceError
+from froog.core.dtypes import boolean as bool
+from froog.core.dtypes import (
+    float16,
+    float32,
+    float64,
+    int8,
+    int16,
+    int32,
+    int64,
+    uint8,
+    uint16,
+    uint32,
+    uint64,
+)
 from froog.functions.creation import (
     arange,
     asarray,

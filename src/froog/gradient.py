@@ -6,9 +6,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from froog.autograd import no_grad
-from froog.dtypes import is_float
-from froog.tensor import Tensor
+from froog.core.autograd import no_grad
+from froog.core.dtypes import is_float
+from froog.core.tensor import Tensor
 from froog.transforms import vjp
 
 __all__ = ["gradcheck", "jacobian", "numerical_jacobian"]

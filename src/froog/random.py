@@ -13,16 +13,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-import froog.tensor as tensors
-from froog import backends, dtypes, shapes
-from froog import primitives as P
-from froog.dispatch import Shape
-from froog.dtypes import DType
+import froog.core.tensor as tensors
+from froog.core import devices, dtypes, shapes
+from froog.core import primitives as P
+from froog.core.dtypes import DType
+from froog.core.shapes import Shape
 from froog.functions.arguments import as_shape, cast, one_axis, tensor, widened
-from froog.promotion import promoted
+from froog.functions.promotion import promoted
 
 if TYPE_CHECKING:
-    from froog.tensor import Tensor
+    from froog.core.tensor import Tensor
 
 __all__ = ["bernoulli", "categorical", "normal", "permutation", "randint", "seed", "uniform"]
 
@@ -45,7 +45,7 @@ def _bits(name: str, shape: Size, device: str | None) -> Tensor:
     shape = as_shape(name, shape)
     if (count := math.prod(shape)) > 2**32:
         raise ValueError(f"{name}: shape {shape} has more than 2**32 values; draw it in parts")
-    key = _key(backends.resolve(device or "cpu"))
+    key = _key(devices.resolve(device or "cpu"))
     words = (P.reshape(P.slice_axis(key, 0, i, 1), shape=()) for i in range(2))
     return P.random_bits(*words, P.reshape(P.iota(key._scalar(0), shape=(count,)), shape=shape))
 
@@ -161,7 +161,7 @@ def permutation(x: Any, /, axis: int = 0, *, device: str | None = None) -> Tenso
     [0, 1, 2, 3]
     """
     if not isinstance(x, (int, np.integer)):
-        x = tensor("permutation", x, backends.resolve(device or "cpu"))
+        x = tensor("permutation", x, devices.resolve(device or "cpu"))
         return x.take(permutation(x.shape[one_axis("permutation", axis, x.ndim)], device=x.device), axis=axis)
     # Two rounds, since equal words would keep their order in one.
     first, second = (P.argsort(_bits("permutation", int(x), device), axis=0) for _ in range(2))

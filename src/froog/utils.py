@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from froog import reference
+from froog.core import reference
 
 __all__ = ["Linear", "col2im", "fetch", "fetch_mnist", "im2col", "mask_like"]
 
@@ -29,7 +29,7 @@ def fetch(url: str | os.PathLike[str]) -> Path:
     >>> froog.utils.fetch("photos/frog.jpg").name
     'frog.jpg'
     """
-    from froog.download import download
+    from froog.support.download import download
 
     return download(url) if isinstance(url, str) and "://" in url else Path(url)
 

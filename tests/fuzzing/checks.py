@@ -8,8 +8,8 @@ from unittest import mock
 import numpy as np
 
 import froog
-from froog import backends, dispatch, dtypes
 from froog.backends import cpu
+from froog.core import devices, dispatch, dtypes
 from fuzzing.generator import FLOATS, INTEGERS, generate
 from fuzzing.oracles import OPERATIONS, Reference, Shaken, tensor
 from fuzzing.program import shrunk
@@ -149,8 +149,8 @@ def _failures(programs, way, device):
 def _types(device):
     def works(name):
         try:
-            backends.get(device).allocate(1, dtypes.as_dtype(name))
-        except backends.DeviceError:
+            devices.get(device).allocate(1, dtypes.as_dtype(name))
+        except devices.DeviceError:
             return False
         return True
 

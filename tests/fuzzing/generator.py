@@ -4,8 +4,8 @@ import math
 import random
 from dataclasses import dataclass
 
-from froog import dtypes
-from froog.dispatch import using
+from froog.core import dtypes
+from froog.core.dispatch import using
 from fuzzing.oracles import OPERATIONS, Reference, tensor
 from fuzzing.program import Input, Line, Program
 

@@ -3,7 +3,7 @@
 import time
 from collections import Counter
 
-from froog import backends
+from froog.core import devices
 from fuzzing import aarch64, checks, sanitized
 
 
@@ -13,7 +13,7 @@ def check(options, deadline, seeds):
     if options.sanitize:
         sanitized.separate_storages()
     if options.buffers:
-        backends.get(options.device).most_buffers = options.buffers
+        devices.get(options.device).most_buffers = options.buffers
     if options.aarch64:
         aarch64.emulate()
     return checks.check(seeds, options.device, options.eager, not options.no_pytorch)

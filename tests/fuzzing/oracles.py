@@ -2,10 +2,11 @@
 
 import numpy as np
 
-from froog import Tensor, dtypes
-from froog import primitives as P
-from froog.dispatch import Mode
-from froog.tensor import constant
+from froog import Tensor
+from froog.core import dtypes
+from froog.core import primitives as P
+from froog.core.dispatch import Mode
+from froog.core.tensor import constant
 
 _ROUNDED = {"exp", "expm1", "log", "log1p", "sin", "cos", "atan2", "tanh", "sigmoid", "erf", "power"}
 _SUMS = {"sum", "cumsum", "overlap_add", "scatter", "matmul", "conv", "conv_input", "conv_weight"}

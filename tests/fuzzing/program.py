@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from froog import dtypes
+from froog.core import dtypes
 
 NAMES = re.compile(r"\bv\d+\b")
 

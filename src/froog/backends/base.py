@@ -11,15 +11,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from froog.backends import DeviceError
-from froog.compiler import strides as S
-from froog.dispatch import Buffer, Shape
-from froog.dtypes import DType
+from froog.core.devices import DeviceError
+from froog.core.dtypes import DType
+from froog.core.shapes import Buffer, Shape
+from froog.support import strides as S
 
 if TYPE_CHECKING:
-    from froog.compiler.graph import Graph, Node
     from froog.compiler.plan import Plan
     from froog.compiler.simplify import Builder
+    from froog.transforms.graph import Graph, Node
 
 Strided = tuple[Shape, int] | None  # an operand's strides and offset, if it has any
 

@@ -10,8 +10,8 @@ import warnings
 from collections.abc import Sequence
 
 import froog
-from froog.backends import DeviceError
 from froog.cli.common import explain, fail, notice
+from froog.core.devices import DeviceError
 
 
 def main(argv: Sequence[str] | None = None) -> int:

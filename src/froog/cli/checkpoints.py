@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 import froog
-from froog import saved
+from froog.support import saved
 
 VERSION = 1
 SIDES = (10, 4096)  # the least and the most of --size

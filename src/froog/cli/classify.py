@@ -15,11 +15,11 @@ import froog
 from froog import models
 from froog.cli import common, plots
 from froog.cli.common import explain, notice, printable, whole_number
+from froog.core.tensor import Tensor
 from froog.data.images import find_images, is_url
 from froog.models.hub import HubError
 from froog.models.loading import name_of
 from froog.nn import functional as F
-from froog.tensor import Tensor
 
 SUMMARY = "say what is in pictures"
 

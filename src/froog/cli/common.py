@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import froog
-from froog import backends
+from froog.core import devices
 
 job: Any = None  # while this process is one of several ranks
 
@@ -46,7 +46,7 @@ def add_device_argument(parser: argparse.ArgumentParser) -> None:
 
 
 def chosen_device(args: argparse.Namespace) -> str:
-    return backends.resolve(args.device) if args.device else froog.best_device()
+    return devices.resolve(args.device) if args.device else froog.best_device()
 
 
 def check_writable(path: Path) -> None:

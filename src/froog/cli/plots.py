@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from froog.atomic import replacing
 from froog.cli.common import check_writable, explain, notice, optional_library, printable
 from froog.data.images import open_image
+from froog.support.atomic import replacing
 
 _FORMATS = ("png", "jpg", "jpeg", "svg", "pdf", "webp")
 _MOST_PICTURES = 12

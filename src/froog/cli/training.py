@@ -19,11 +19,11 @@ import froog
 from froog import distributed, optim
 from froog.cli import checkpoints
 from froog.cli.checkpoints import Checkpoint, Settings
+from froog.core.tensor import Tensor
 from froog.distributed import batches, job
 from froog.models import Classifier
 from froog.models.loading import description_of
 from froog.nn import functional as F
-from froog.tensor import Tensor
 
 _SECONDS_BETWEEN_CHECKPOINTS = 60
 _WARM_UP = 0.05  # of all steps

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from froog import dtypes
 from froog.compiler.index import Index
 from froog.compiler.plan import Expr, values_in
-from froog.dtypes import DType, is_float
+from froog.core import dtypes
+from froog.core.dtypes import DType, is_float
 
 _COMPARISONS = ("less", "less_equal", "equal")
 

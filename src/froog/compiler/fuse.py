@@ -12,13 +12,13 @@ from typing import TYPE_CHECKING
 
 from froog.compiler import index as ix
 from froog.compiler.formulas import Formulas
-from froog.compiler.graph import Graph, Node, base
 from froog.compiler.index import Atom, Index
 from froog.compiler.layout import as_strided
 from froog.compiler.lower import Cell, Conflict, Lowering, address, is_row_reduction, order
 from froog.compiler.materialize import frozen_nodes, materialize
 from froog.compiler.plan import Call, Expr, Kernel, Plan, Step, Storage, Store, View, reachable
-from froog.dtypes import is_float
+from froog.core.dtypes import is_float
+from froog.transforms.graph import Graph, Node, base
 
 if TYPE_CHECKING:
     from froog.backends.base import Backend

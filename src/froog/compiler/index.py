@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from froog.dispatch import Shape
+from froog.core.shapes import Shape
 
 
 class Atom(NamedTuple):

@@ -9,9 +9,9 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from froog.compiler import strides as S
-from froog.compiler.graph import REDUCTIONS, VIEWS, Graph, Node, base
-from froog.dispatch import Shape
+from froog.core.shapes import Shape
+from froog.support import strides as S
+from froog.transforms.graph import REDUCTIONS, VIEWS, Graph, Node, base
 
 if TYPE_CHECKING:
     from froog.backends.base import Backend

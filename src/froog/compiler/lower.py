@@ -5,13 +5,13 @@ from __future__ import annotations
 import itertools
 from collections.abc import Mapping
 
-from froog import dtypes
 from froog.compiler import index as ix
-from froog.compiler import strides as S
 from froog.compiler.formulas import Formulas
-from froog.compiler.graph import REDUCTIONS, Node
 from froog.compiler.index import Atom, Index
 from froog.compiler.plan import Expr, Storage
+from froog.core import dtypes
+from froog.support import strides as S
+from froog.transforms.graph import REDUCTIONS, Node
 
 Cell = tuple[Index, ...]  # one index for each axis
 _COMBINE = {"sum": "add", "max": "maximum", "min": "minimum"}

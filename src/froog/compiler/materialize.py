@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from froog.compiler.graph import CELLWISE, VIEWS, Graph, Node, base
+from froog.transforms.graph import CELLWISE, VIEWS, Graph, Node, base
 
 _LARGEST_FORMULA = 48  # nodes
 _LARGEST_RECOMPUTED = 16

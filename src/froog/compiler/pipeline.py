@@ -4,11 +4,11 @@ import gc
 
 from froog.backends.base import Backend
 from froog.compiler.fuse import fuse
-from froog.compiler.graph import Graph
 from froog.compiler.layout import layout
 from froog.compiler.memory import plan_memory
 from froog.compiler.plan import Plan
 from froog.compiler.simplify import simplify, transpose_products
+from froog.transforms.graph import Graph
 
 
 def compile_graph(graph: Graph, backend: Backend) -> Plan:

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from froog.compiler.index import Atom, Index, digit
-from froog.dispatch import Shape
-from froog.dtypes import DType
+from froog.core.dtypes import DType
+from froog.core.shapes import Shape
 
 
 @dataclass(eq=False)

@@ -8,10 +8,10 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from froog import dtypes
 from froog.compiler.index import Atom, Index
 from froog.compiler.plan import Expr, Storage, Store, values_in
-from froog.dtypes import DType, is_float
+from froog.core import dtypes
+from froog.core.dtypes import DType, is_float
 
 OPERATORS = {
     "add": "+", "subtract": "-", "multiply": "*", "divide": "/", "quotient": "/",

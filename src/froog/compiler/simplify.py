@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from froog import dtypes, primitives
-from froog.compiler.graph import CELLWISE, REDUCTIONS, VIEWS, Graph, Node, constant
-from froog.dispatch import Shape
+from froog.core import dtypes, primitives
+from froog.core.shapes import Shape
+from froog.transforms.graph import CELLWISE, REDUCTIONS, VIEWS, Graph, Node, constant
 
 if TYPE_CHECKING:
     from froog.backends.base import Backend

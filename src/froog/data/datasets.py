@@ -152,7 +152,7 @@ def _read_pair(images_path: Path, labels_path: Path) -> tuple[np.ndarray, np.nda
 
 
 def _fetch(name: str, sha256: str, mirrors: Sequence[str]) -> Path:
-    from froog.download import DownloadError, download
+    from froog.support.download import DownloadError, download
 
     problem = ""
     for mirror in mirrors:

@@ -157,7 +157,7 @@ def _download(url: str) -> BinaryIO:
     """What is at `url` now. Pictures are not cached, since an address may show a new one each time."""
     import http.client
 
-    from froog.download import opened
+    from froog.support.download import opened
 
     try:
         with opened(url, _TIMEOUT_SECONDS) as response:

@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from froog import saved
+from froog.core.tensor import Tensor
 from froog.data.folders import ImageFolder, decoding_threads
-from froog.tensor import Tensor
+from froog.support import saved
 
 _BATCHES_AHEAD = 2
 

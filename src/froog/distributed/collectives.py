@@ -10,13 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from froog import dtypes
-from froog import primitives as P
-from froog.dispatch import Mode, Shape, context, using
+from froog.core import dtypes
+from froog.core import primitives as P
+from froog.core.dispatch import Mode, context, using
+from froog.core.dtypes import DType
+from froog.core.shapes import Shape
+from froog.core.tensor import Tensor, constant, wrap
 from froog.distributed import job
-from froog.dtypes import DType
 from froog.functions.arguments import tensor
-from froog.tensor import Tensor, constant, wrap
 
 _REDUCTIONS = ("sum", "mean", "max", "min")
 

@@ -14,8 +14,8 @@ from typing import Any, NoReturn
 import numpy as np
 
 from froog import random
-from froog.backends import DeviceError
 from froog.backends.cpu import threads
+from froog.core.devices import DeviceError
 
 _SIZES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS")
 # A rank's own child processes inherit the launcher's variables, but are no ranks.

@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from froog import dtypes
-from froog import primitives as P
+from froog.core import dtypes
+from froog.core import primitives as P
+from froog.core.dispatch import Mode, TraceError, context, using
+from froog.core.tensor import Tensor, produced
 from froog.data.loader import Batches
-from froog.dispatch import Mode, TraceError, context, using
 from froog.distributed import job
 from froog.distributed.collectives import all_reduce, broadcast
 from froog.nn import Module
 from froog.optim.optimizer import Optimizer, has_fresh_gradient
-from froog.tensor import Tensor, produced
 
 _BUCKET_BYTES = 32 << 20
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import contextlib
 import os
 
-from froog import backends
 from froog.backends import cuda
+from froog.core import devices
 from froog.distributed import job
 
 
@@ -43,9 +43,9 @@ def device(kind: str | None = None) -> str:
     >>> froog.distributed.device("cpu")
     'cpu'
     """
-    kind = kind or backends.chosen or os.environ.get("FROOG_DEVICE")
+    kind = kind or devices.chosen or os.environ.get("FROOG_DEVICE")
     is_left_to_us = not kind and not any(os.environ.get(name) == "1" for name in ("CPU", "OPENCL", "METAL"))
     if local_rank() and (is_left_to_us or str(kind).lower() == "cuda"):
-        with contextlib.suppress(backends.DeviceError):  # what follows says why, or falls back
+        with contextlib.suppress(devices.DeviceError):  # what follows says why, or falls back
             kind = f"cuda:{local_rank() % cuda.device_count()}"
-    return backends.resolve(kind) if kind else backends.best_device()
+    return devices.resolve(kind) if kind else devices.best_device()

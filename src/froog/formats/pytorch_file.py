@@ -10,10 +10,10 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from froog.dtypes import as_dtype
+from froog.core.dtypes import as_dtype
+from froog.core.tensor import Tensor
 from froog.formats.arrays import fill
 from froog.formats.unpickling import CONTAINERS, Maker, unpickle
-from froog.tensor import Tensor
 
 _LEGACY_MAGIC = 0x1950A86A20F9469CFC6C
 _MAX_EXPANSION = 100  # PyTorch does not compress, but a file may have been zipped again

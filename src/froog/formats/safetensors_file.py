@@ -10,10 +10,10 @@ from typing import Any, BinaryIO
 import numpy as np
 import safetensors.numpy
 
-from froog.atomic import replacing
-from froog.dtypes import as_dtype
+from froog.core.dtypes import as_dtype
+from froog.core.tensor import Tensor
 from froog.formats.arrays import MAX_DEPTH, fill
-from froog.tensor import Tensor
+from froog.support.atomic import replacing
 
 _OUTLINE = "froog.state"
 _VERSION = 1

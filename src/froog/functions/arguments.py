@@ -8,14 +8,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-import froog.tensor as tensors
-from froog import autograd, dtypes, promotion
-from froog import primitives as P
-from froog.dispatch import Shape, TraceError, context
-from froog.dtypes import DType
+import froog.core.tensor as tensors
+from froog.core import autograd, dtypes
+from froog.core import primitives as P
+from froog.core.dispatch import TraceError, context
+from froog.core.dtypes import DType
+from froog.core.shapes import Shape
+from froog.functions import promotion
 
 if TYPE_CHECKING:
-    from froog.tensor import Tensor
+    from froog.core.tensor import Tensor
 
 Axes = int | Sequence[int] | None
 
@@ -53,6 +55,11 @@ def floating(name: str, x: Any) -> Tensor:
     if not isinstance(x, tensors.Tensor):
         x = tensor(name, x)
     return x if x.dtype.kind not in "biu" else P.cast(x, dtype=dtypes.float32)
+
+
+def wide(x: Tensor) -> Tensor:
+    """16-bit floats as float32."""
+    return x.astype(dtypes.float32) if x.dtype.itemsize < 4 else x
 
 
 def widened(name: str, x: Any) -> tuple[Tensor, DType]:

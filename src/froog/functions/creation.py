@@ -7,21 +7,21 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-import froog.tensor as tensors
-from froog import backends, dtypes, promotion
-from froog import primitives as P
-from froog.dtypes import DType
-from froog.functions import manipulation
+import froog.core.tensor as tensors
+from froog.core import devices, dtypes
+from froog.core import primitives as P
+from froog.core.dtypes import DType
+from froog.functions import manipulation, promotion
 from froog.functions.arguments import as_shape, cast, leaf, tensor, to_array
 
 if TYPE_CHECKING:
-    from froog.tensor import Tensor
+    from froog.core.tensor import Tensor
 
 Size = int | Sequence[int]
 
 
 def _device(device: str | None) -> str:
-    return "cpu" if device is None else backends.resolve(device)
+    return "cpu" if device is None else devices.resolve(device)
 
 
 def _dtype(dtype: Any, default: DType = dtypes.float32) -> DType:

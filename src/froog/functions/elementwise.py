@@ -6,15 +6,15 @@ import operator
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-import froog.tensor as tensors
-from froog import dtypes
-from froog import primitives as P
-from froog.autograd import Primitive
+import froog.core.tensor as tensors
+from froog.core import dtypes
+from froog.core import primitives as P
+from froog.core.autograd import Primitive
 from froog.functions.arguments import cast, floating, tensor
-from froog.promotion import pair, result_type
+from froog.functions.promotion import pair, result_type
 
 if TYPE_CHECKING:
-    from froog.tensor import Tensor
+    from froog.core.tensor import Tensor
 
 
 def _signed(name: str, x: Tensor) -> Tensor:

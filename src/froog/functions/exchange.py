@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-import froog.tensor as tensors
-from froog import backends, dtypes
+import froog.core.tensor as tensors
+from froog.core import devices, dtypes
 from froog.functions.arguments import leaf
 
 if TYPE_CHECKING:
-    from froog.tensor import Tensor
+    from froog.core.tensor import Tensor
 
 CPU, _CUDA = 1, 2  # DLPack's device types
 _UNSIGNED, _BFLOAT = 1, 4  # and its type codes
@@ -78,14 +78,14 @@ def from_dlpack(x: Any, /, *, device: str | None = None, copy: bool | None = Non
     if kind is None:
         shared = x.detach()
     elif kind == _CUDA:
-        backend: Any = backends.get(f"cuda:{number}")
+        backend: Any = devices.get(f"cuda:{number}")
         shared = tensors.wrap(backend.from_dlpack(x))
     else:
         producer = _ForNumPy(x)
         array = np.from_dlpack(producer)
         array = array.view(dtypes.as_dtype("bfloat16" if producer.is_bfloat16 else array.dtype))
         shared = tensors.constant(array, array.dtype, "cpu")
-    if device is not None and backends.resolve(device) != shared.device:
+    if device is not None and devices.resolve(device) != shared.device:
         if copy is False:
             raise ValueError(f"from_dlpack: going from {shared.device} to {device} needs a copy")
         return leaf(shared.to(device), None)

@@ -11,15 +11,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-import froog.tensor as tensors
-from froog import backends, dtypes, promotion, shapes
-from froog import primitives as P
-from froog.dispatch import Shape
-from froog.functions import manipulation
+import froog.core.tensor as tensors
+from froog.core import devices, dtypes, shapes
+from froog.core import primitives as P
+from froog.core.shapes import Shape
+from froog.functions import manipulation, promotion
 from froog.functions.arguments import broadcasts, cast, host_values, one_axis, reshaped, spread, tensor
 
 if TYPE_CHECKING:
-    from froog.tensor import Tensor
+    from froog.core.tensor import Tensor
 
 
 def _item(item: Any) -> Any:
@@ -257,7 +257,7 @@ def written(x: Tensor, index: Any, values: Any) -> Tensor:
         promotion.result_type("indexing", values)  # refuses what is not numbers
         values = x._scalar(values if hasattr(values, "_as_tensor") else np.array(values, x.dtype))
     if values.device != x.device:
-        raise backends.DeviceError(f"indexing: the tensor is on {x.device} and the values on {values.device}")
+        raise devices.DeviceError(f"indexing: the tensor is on {x.device} and the values on {values.device}")
     if not key.arrays:
         return key.with_region(x, _fitted(values, key.shape))._alias()
     picks, mask = _Picks(key), key.arrays[0]

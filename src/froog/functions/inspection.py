@@ -6,13 +6,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-import froog.tensor as tensors
-from froog import backends, dtypes, promotion
-from froog.dtypes import DType
+import froog.core.tensor as tensors
+from froog.core import devices, dtypes
+from froog.core.dtypes import DType
+from froog.functions import promotion
 from froog.functions.arguments import tensor
 
 if TYPE_CHECKING:
-    from froog.tensor import Tensor
+    from froog.core.tensor import Tensor
 
 _KINDS = {
     "bool": "b",
@@ -142,10 +143,10 @@ class NamespaceInfo:
 
     def devices(self) -> list[str]:
         present = []
-        for kind in backends.MODULES:
+        for kind in devices.MODULES:
             try:
-                present.append(backends.resolve(kind))
-            except backends.DeviceError:
+                present.append(devices.resolve(kind))
+            except devices.DeviceError:
                 continue
         return present
 

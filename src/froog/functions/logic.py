@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-import froog.tensor as tensors
-from froog import dtypes
-from froog import primitives as P
+import froog.core.tensor as tensors
+from froog.core import dtypes
+from froog.core import primitives as P
 from froog.functions.arguments import cast, floating, tensor, widened
-from froog.promotion import pair, promoted
+from froog.functions.promotion import pair, promoted
 
 if TYPE_CHECKING:
-    from froog.tensor import Tensor
+    from froog.core.tensor import Tensor
 
 
 def _whole(name: str, *operands: Any) -> list[Tensor]:

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-import froog.tensor as tensors
-from froog import autograd, dtypes, shapes
-from froog import primitives as P
+import froog.core.tensor as tensors
+from froog.core import autograd, dtypes, shapes
+from froog.core import primitives as P
 from froog.functions.arguments import (
     Axes,
     as_shape,
@@ -25,10 +25,10 @@ from froog.functions.arguments import (
     spread,
     tensor,
 )
-from froog.promotion import promoted
+from froog.functions.promotion import promoted
 
 if TYPE_CHECKING:
-    from froog.tensor import Tensor
+    from froog.core.tensor import Tensor
 
 
 def reshape(x: Any, /, shape: int | Sequence[int], *, copy: bool | None = None) -> Tensor:

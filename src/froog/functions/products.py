@@ -9,16 +9,17 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-import froog.tensor as tensors
-from froog import dtypes, promotion, shapes
-from froog import primitives as P
-from froog.dispatch import Shape, context, using
-from froog.functions import manipulation, reductions
+import froog.core.tensor as tensors
+from froog.core import dtypes, shapes
+from froog.core import primitives as P
+from froog.core.dispatch import context, using
+from froog.core.shapes import Shape
+from froog.functions import manipulation, promotion, reductions
 from froog.functions.arguments import cast, listed_axes, one_axis, reshaped, spread
-from froog.promotion import pair, promoted
+from froog.functions.promotion import pair, promoted
 
 if TYPE_CHECKING:
-    from froog.tensor import Tensor
+    from froog.core.tensor import Tensor
 
 
 def autocast(dtype: Any = "bfloat16") -> AbstractContextManager[None]:

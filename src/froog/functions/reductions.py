@@ -7,13 +7,13 @@ import functools
 import math
 from typing import TYPE_CHECKING, Any
 
-from froog import autograd, dtypes, shapes
-from froog import primitives as P
-from froog.dispatch import Shape
+from froog.core import autograd, dtypes, shapes
+from froog.core import primitives as P
+from froog.core.shapes import Shape
 from froog.functions.arguments import Axes, cast, listed_axes, one_axis, reshaped, tensor, widened
 
 if TYPE_CHECKING:
-    from froog.tensor import Tensor
+    from froog.core.tensor import Tensor
 
 
 def _axes(name: str, x: Tensor, axis: Axes) -> Shape:

@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from froog import dtypes
-from froog import primitives as P
+from froog.core import dtypes
+from froog.core import primitives as P
 from froog.functions.arguments import host_values, one_axis, tensor
 from froog.functions.manipulation import flatten, flip
-from froog.promotion import pair
+from froog.functions.promotion import pair
 
 if TYPE_CHECKING:
-    from froog.tensor import Tensor
+    from froog.core.tensor import Tensor
 
 
 class TopK(NamedTuple):

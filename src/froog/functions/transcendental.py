@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING, Any
 
-from froog import primitives as P
+from froog.core import primitives as P
 from froog.functions.arguments import cast, floating, tensor, widened
-from froog.promotion import pair
+from froog.functions.promotion import pair
 
 if TYPE_CHECKING:
-    from froog.tensor import Tensor
+    from froog.core.tensor import Tensor
 
 
 def sqrt(x: Any, /) -> Tensor:

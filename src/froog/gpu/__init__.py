@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from froog import backends, dtypes
+from froog.core import devices, dtypes
 from froog.gpu import buffer_utils, metal  # noqa: F401  (0.5 programs reach them as attributes)
 from froog.gpu.device import Device, MetalDevice, OpenCLDevice, _sizes
 
@@ -39,7 +39,7 @@ def get_device() -> Device:
     >>> froog.get_device().is_available()
     True
     """
-    return _named(backends.best_device())
+    return _named(devices.best_device())
 
 
 def set_device(name: str | Device | None) -> None:
@@ -54,10 +54,10 @@ def set_device(name: str | Device | None) -> None:
     """
     name = name.name if isinstance(name, Device) else name
     try:
-        backends.chosen = None if name is None else backends.resolve(name)
-    except backends.DeviceError as error:
+        devices.chosen = None if name is None else devices.resolve(name)
+    except devices.DeviceError as error:
         warnings.warn(f"set_device: using the CPU instead of {name!r}: {error}", stacklevel=2)
-        backends.chosen = "cpu"
+        devices.chosen = "cpu"
 
 
 def get_available_devices() -> list[str]:
@@ -66,7 +66,7 @@ def get_available_devices() -> list[str]:
     >>> "CPU" in froog.get_available_devices()
     True
     """
-    return [name.upper() for name in backends.MODULES if _named(name).is_available()]
+    return [name.upper() for name in devices.MODULES if _named(name).is_available()]
 
 
 def upload_tensor(data: Any) -> Any:
@@ -93,7 +93,7 @@ def is_buffer(value: object) -> bool:
     >>> froog.is_buffer(np.ones(2))
     False
     """
-    return backends.is_device_buffer(value)
+    return devices.is_device_buffer(value)
 
 
 def allocate_buffer(shape: int | Sequence[int], dtype: Any = np.float32) -> Any:

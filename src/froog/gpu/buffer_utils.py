@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from froog.tensor import Tensor
+from froog.core.tensor import Tensor
 
 __all__ = ["get_buffer_data"]
 

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from froog import backends, dtypes
+from froog.core import devices, dtypes
+from froog.core.tensor import Tensor
 from froog.gpu.buffer_utils import get_buffer_data
-from froog.tensor import Tensor
 
 if TYPE_CHECKING:
     from froog.backends.base import Backend
@@ -36,13 +36,13 @@ class Device:
 
     @property
     def _backend(self) -> Backend:
-        return backends.get(self._device)
+        return devices.get(self._device)
 
     def is_available(self) -> bool:
         """Whether the device works on this machine."""
         try:
-            backends.resolve(self._device)
-        except backends.DeviceError:
+            devices.resolve(self._device)
+        except devices.DeviceError:
             return False
         return True
 

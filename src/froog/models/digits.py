@@ -6,10 +6,10 @@ import math
 from collections.abc import Sequence
 
 from froog import nn
+from froog.core.tensor import Tensor
 from froog.data import Preprocessing
 from froog.models.classifier import Classifier
 from froog.nn import functional as F
-from froog.tensor import Tensor
 
 
 class MLP(Classifier):

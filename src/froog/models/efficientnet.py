@@ -8,10 +8,10 @@ from dataclasses import dataclass
 
 import froog
 from froog import nn
+from froog.core.tensor import Tensor
 from froog.data import Preprocessing
 from froog.models.classifier import Classifier
 from froog.nn import functional as F
-from froog.tensor import Tensor
 
 VARIANTS = {  # width, depth, resolution, dropout
     "b0": (1.0, 1.0, 224, 0.2),

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from froog.core.tensor import Tensor
 from froog.data import Preprocessing
 from froog.models import efficientnet, resnet
 from froog.models.classifier import Classifier, imagenet_classes
@@ -20,7 +21,6 @@ from froog.models.digits import MLP, ConvNet
 from froog.models.efficientnet import EfficientNet
 from froog.models.gpt2 import GPT2
 from froog.models.resnet import ResNet
-from froog.tensor import Tensor
 
 State = dict[str, Tensor]
 Config = dict[str, Any]

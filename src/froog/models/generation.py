@@ -8,8 +8,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 import froog
+from froog.core.tensor import Tensor
 from froog.models.gpt2 import GPT2
-from froog.tensor import Tensor
 
 # The prompt goes in by chunks, and caches come in powers of two, so that few shapes are ever compiled.
 _CHUNK = 32

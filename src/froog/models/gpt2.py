@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 import froog
 from froog import nn
+from froog.core.tensor import Tensor
 from froog.nn import functional as F
-from froog.tensor import Tensor
 
 _INITIAL_STD = 0.02
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from froog import formats, nn
+from froog.core.tensor import Tensor
 from froog.data import Preprocessing
 from froog.models import efficientnet, foreign, resnet
 from froog.models.classifier import Classifier
@@ -20,7 +21,6 @@ from froog.models.gpt2 import GPT2
 from froog.models.hub import hub_file
 from froog.models.resnet import ResNet
 from froog.nn._loading import unwrapped
-from froog.tensor import Tensor
 
 Weights = str | os.PathLike[str]
 

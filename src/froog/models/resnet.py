@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from froog import nn
+from froog.core.tensor import Tensor
 from froog.data import Preprocessing
 from froog.models.classifier import Classifier
 from froog.nn import functional as F
-from froog.tensor import Tensor
 
 
 def _conv(inputs: int, outputs: int, kernel: int, stride: int = 1) -> nn.Conv2d:

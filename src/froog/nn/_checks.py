@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from froog import dtypes
-from froog import primitives as P
-from froog.dispatch import Shape, context
+from froog.core import dtypes
+from froog.core import primitives as P
+from froog.core.dispatch import context
+from froog.core.shapes import Shape
+from froog.core.tensor import Tensor, constant
 from froog.functions.arguments import reshaped
-from froog.promotion import promoted
-from froog.tensor import Tensor, constant
+from froog.functions.promotion import promoted
 
 Size = int | Sequence[int]
 _INTEGERS = int, numbers.Integral  # the first is far quicker to check
@@ -61,11 +62,6 @@ def lowered(name: str, *operands: Any) -> list[Any]:
     if not all(x is None or isinstance(x, Tensor) and dtypes.is_float(x.dtype) for x in operands):
         operands = tuple(floats(name, *operands))
     return floats(name, *(x.astype(low) if x is not None and x.dtype.itemsize <= 4 else x for x in operands))
-
-
-def wide(x: Tensor) -> Tensor:
-    """16-bit floats as float32."""
-    return x.astype(dtypes.float32) if x.dtype.itemsize < 4 else x
 
 
 def narrowed(result: Tensor, dtype: dtypes.DType) -> Tensor:

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from froog import dtypes
-from froog import primitives as P
-from froog.tensor import Tensor
+from froog.core import dtypes
+from froog.core import primitives as P
+from froog.core.tensor import Tensor
 
 _WRAPPERS = ("state_dict", "model_state_dict", "model")
 _PREFIXES = ("module.", "_orig_mod.")  # left by PyTorch's DataParallel and compile

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
+from froog.core.tensor import Tensor
 from froog.nn import activations
 from froog.nn.init import _parameter
 from froog.nn.module import Module
-from froog.tensor import Tensor
 
 
 class _Plain(Module):

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
-from froog import primitives as P
+from froog.composites import activations
+from froog.composites import softmax as softmaxes
+from froog.core import primitives as P
+from froog.core.tensor import Tensor
 from froog.functions import reductions
-from froog.functions.arguments import one_axis
-from froog.nn import _fused
-from froog.nn._checks import chunks, floats, narrowed, one_of, view, wide
-from froog.tensor import Tensor
+from froog.functions.arguments import one_axis, wide
+from froog.nn._checks import chunks, floats, narrowed, one_of, view
 
 
 def relu(x: Any, inplace: bool = False) -> Tensor:
@@ -80,7 +81,7 @@ def gelu(x: Any, approximate: str = "none") -> Tensor:
     """
     (x,) = floats("gelu", x)
     one_of("gelu", "approximate", approximate, "none", "tanh")
-    return _fused.gelu(x, tanh=approximate == "tanh")
+    return activations.gelu(x, tanh=approximate == "tanh")
 
 
 def silu(x: Any, inplace: bool = False) -> Tensor:
@@ -90,7 +91,7 @@ def silu(x: Any, inplace: bool = False) -> Tensor:
     [-0.27, 1.76]
     """
     (x,) = floats("silu", x)
-    return _fused.silu(x)
+    return activations.silu(x)
 
 
 def mish(x: Any, inplace: bool = False) -> Tensor:
@@ -181,7 +182,7 @@ def log_softmax(x: Any, dim: int = -1) -> Tensor:
     [-3.05, -0.05]
     """
     (x,) = floats("log_softmax", x)
-    return narrowed(_fused.log_softmax(wide(x), axis=one_axis("log_softmax", dim, x.ndim)), x.dtype)
+    return narrowed(softmaxes.log_softmax(wide(x), axis=one_axis("log_softmax", dim, x.ndim)), x.dtype)
 
 
 def swish(x: Any) -> Tensor:

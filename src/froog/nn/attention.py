@@ -7,27 +7,18 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from froog import composites, dtypes, shapes
-from froog import primitives as P
-from froog.dispatch import Shape
-from froog.functions.arguments import spread
+from froog.composites.attention import attention
+from froog.core import dtypes, shapes
+from froog.core import primitives as P
+from froog.core.shapes import Shape
+from froog.core.tensor import Tensor
+from froog.functions.arguments import spread, wide
 from froog.nn import activations, init
-from froog.nn._checks import (
-    chunks,
-    expect_shape,
-    floats,
-    lowered,
-    one_of,
-    probability,
-    tensor_like,
-    view,
-    wide,
-)
+from froog.nn._checks import chunks, expect_shape, floats, lowered, one_of, probability, tensor_like, view
 from froog.nn.basic import Dropout, Linear, dropout, linear
 from froog.nn.containers import ModuleList
 from froog.nn.module import Module
 from froog.nn.normalization import LayerNorm
-from froog.tensor import Tensor
 
 
 def _repeat_heads(x: Tensor, heads: int) -> Tensor:
@@ -105,7 +96,7 @@ def scaled_dot_product_attention(
         mask = None if attn_mask is None else tensor_like(attn_mask, q)
         return P.matmul(dropout(_weights(name, q, k, mask, is_causal, scale), dropout_p), v)
     heads = (math.prod(lead[:-1]), math.prod(lead[-1:]))
-    mixed = composites.attention(
+    mixed = attention(
         *(view(x, *heads, *x.shape[-2:]) for x in (q, k, v)), scale=scale, causal=bool(is_causal)
     )
     return view(mixed[0], *lead, q.shape[-2], v.shape[-1])

@@ -6,14 +6,15 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from froog import dtypes, random
-from froog import primitives as P
+from froog import random
+from froog.core import dtypes
+from froog.core import primitives as P
+from froog.core.tensor import Tensor
 from froog.functions import manipulation
 from froog.functions.arguments import one_axis
 from froog.nn import init
 from froog.nn._checks import expect_shape, floats, lowered, probability, tensor_like, view
 from froog.nn.module import Module
-from froog.tensor import Tensor
 
 
 def linear(x: Any, weight: Tensor, bias: Tensor | None = None) -> Tensor:

@@ -5,14 +5,14 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from froog import primitives as P
-from froog import shapes
-from froog.dispatch import Shape
+from froog.core import primitives as P
+from froog.core import shapes
+from froog.core.shapes import Shape
+from froog.core.tensor import Tensor
 from froog.nn import init
 from froog.nn._checks import Size, expect_shape, expect_spatial, floats, lowered, one_of, sizes, view
 from froog.nn.module import Module
 from froog.nn.padding import with_edges
-from froog.tensor import Tensor
 
 Padding = Size | str
 

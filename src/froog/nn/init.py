@@ -9,10 +9,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from froog.interrupts import Override
+from froog.core.tensor import Tensor
 from froog.nn._checks import one_of
 from froog.nn.module import Parameter
-from froog.tensor import Tensor
+from froog.support.interrupts import Override
 
 __all__ = [
     "calculate_gain", "constant_", "eye_", "kaiming_normal_", "kaiming_uniform_", "normal_", "ones_",

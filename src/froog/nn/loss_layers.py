@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
+from froog.core.tensor import Tensor
 from froog.nn import losses
 from froog.nn.module import Module
-from froog.tensor import Tensor
 
 
 class CrossEntropyLoss(Module):

@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from froog import dtypes
-from froog import primitives as P
-from froog.nn import _fused
-from froog.nn._checks import expect_shape, floats, narrowed, one_of, probability, tensor_like, view, wide
+from froog.composites import softmax
+from froog.core import dtypes
+from froog.core import primitives as P
+from froog.core.tensor import Tensor
+from froog.functions.arguments import wide
+from froog.nn._checks import expect_shape, floats, narrowed, one_of, probability, tensor_like, view
 from froog.nn.activations import logsigmoid
-from froog.tensor import Tensor
 
 
 def _total(x: Tensor) -> Tensor:
@@ -82,13 +83,13 @@ def cross_entropy(
 
     def against(chances: Any) -> Tensor:
         chances = chances if weight is None else weight * chances
-        return -P.sum(_fused.log_softmax(x, axis=axis) * chances, axes=(axis,))
+        return -P.sum(softmax.log_softmax(x, axis=axis) * chances, axes=(axis,))
 
     if target.shape == x.shape and dtypes.is_float(target.dtype):
         losses = against(target.astype(x.dtype) * (1 - smoothing) + smoothing / x.shape[axis])
         return _reduce(name, view(losses, *shape), reduction, source.dtype)
     labels, counted, shares = _labels(name, x, target, axis, weight, ignore_index)
-    losses = _fused.label_loss(x, labels, axis=axis)[0]
+    losses = softmax.label_loss(x, labels, axis=axis)[0]
     losses = losses if weight is None else losses * shares
     if smoothing:
         losses = losses * (1 - smoothing) + against(smoothing / x.shape[axis])

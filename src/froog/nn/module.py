@@ -6,10 +6,11 @@ import inspect
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar
 
-from froog import backends, dtypes
-from froog.dispatch import Watched, context
+from froog.core import devices, dtypes
+from froog.core.dispatch import context
+from froog.core.tensor import Tensor
+from froog.jitting.watched import Watched
 from froog.nn import _loading
-from froog.tensor import Tensor
 
 __all__ = ["Module", "Parameter"]
 
@@ -183,7 +184,7 @@ class Module(Watched):
         """Move to a device, a float dtype or both, in place: optimizers made earlier keep working."""
         if device is not None and (not isinstance(device, str) or "float" in device):
             device, dtype = None, device
-        device = None if device is None else backends.resolve(device)
+        device = None if device is None else devices.resolve(device)
         dtype = None if dtype is None else dtypes.as_dtype(dtype)
         if dtype is not None and not dtypes.is_float(dtype):
             raise TypeError(f"to: a module's dtype must be a float type, not {dtype}")

@@ -7,13 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from froog import primitives as P
-from froog.dispatch import Shape, using
-from froog.functions.arguments import one_axis
-from froog.nn import _fused, init
-from froog.nn._checks import Size, expect_shape, floats, narrowed, view, wide
+from froog.composites import normalization as norms
+from froog.core import primitives as P
+from froog.core.dispatch import using
+from froog.core.shapes import Shape
+from froog.core.tensor import Tensor
+from froog.functions.arguments import one_axis, wide
+from froog.nn import init
+from froog.nn._checks import Size, expect_shape, floats, narrowed, view
 from froog.nn.module import Module
-from froog.tensor import Tensor
 
 
 def _fitted(
@@ -61,7 +63,7 @@ def batch_norm(
         weight, bias = _affine("batch_norm", x, weight, bias, channels, channels)
         mean = _fitted("batch_norm", "running_mean", running_mean, 0, x, channels, channels)
         variance = _fitted("batch_norm", "running_var", running_var, 1, x, channels, channels)
-        return _fused.normalize_by(x, mean, variance, weight, bias, eps=float(eps)).astype(source.dtype)
+        return norms.normalize_by(x, mean, variance, weight, bias, eps=float(eps)).astype(source.dtype)
 
     count = x.shape[0] * math.prod(x.shape[2:])
     if count == 1:
@@ -74,7 +76,7 @@ def batch_norm(
     weight, bias = _affine("batch_norm", x, weight, bias, channels, (1, *channels) + (1,) * (x.ndim - 2))
     if count == 0:  # such as a rank's share of a short last batch; it leaves the statistics alone
         return (x * weight + bias).astype(source.dtype)
-    y, mean, variance = _fused.normalize(x, weight, bias, axes=(0, *range(2, x.ndim)), eps=float(eps))
+    y, mean, variance = norms.normalize(x, weight, bias, axes=(0, *range(2, x.ndim)), eps=float(eps))
     with using(recording=False):
         for running, seen in (running_mean, mean), (running_var, variance * (count / (count - 1))):
             if running is not None:
@@ -107,7 +109,7 @@ def layer_norm(
     x = wide(source)
     given, axes, shape = _last_axes("layer_norm", x, normalized_shape)
     weight, bias = _affine("layer_norm", x, weight, bias, given, shape)
-    return narrowed(_fused.normalize(x, weight, bias, axes=axes, eps=float(eps))[0], source.dtype)
+    return narrowed(norms.normalize(x, weight, bias, axes=axes, eps=float(eps))[0], source.dtype)
 
 
 def group_norm(x: Any, num_groups: int, weight: Any = None, bias: Any = None, eps: float = 1e-5) -> Tensor:
@@ -123,7 +125,7 @@ def group_norm(x: Any, num_groups: int, weight: Any = None, bias: Any = None, ep
         )
     x, channels, axes = wide(source), source.shape[1], tuple(range(2, source.ndim))
     weight, bias = _affine("group_norm", x, weight, bias, (channels,), (1, channels) + (1,) * len(axes))
-    y = _fused.normalize(x, weight, bias, axes=axes, eps=float(eps), groups=num_groups)[0]
+    y = norms.normalize(x, weight, bias, axes=axes, eps=float(eps), groups=num_groups)[0]
     return narrowed(y, source.dtype)
 
 
@@ -136,7 +138,7 @@ def rms_norm(x: Any, normalized_shape: Size, weight: Any = None, eps: float | No
     (source,) = floats("rms_norm", x)
     x = wide(source)
     given, axes, shape = _last_axes("rms_norm", x, normalized_shape)
-    y = x * (1 / P.sqrt(_fused.mean(x * x, axes) + (float(np.finfo(x.dtype).eps) if eps is None else eps)))
+    y = x * (1 / P.sqrt(norms.mean(x * x, axes) + (float(np.finfo(x.dtype).eps) if eps is None else eps)))
     if weight is not None:
         y = y * _fitted("rms_norm", "weight", weight, 1, x, given, shape)
     return narrowed(y, source.dtype)

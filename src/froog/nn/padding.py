@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from froog import primitives as P
+from froog.core import primitives as P
+from froog.core.tensor import Tensor
 from froog.nn._checks import floats, one_of
-from froog.tensor import Tensor
 
 
 def with_edges(name: str, x: Tensor, pads: Any, mode: str) -> Tensor:

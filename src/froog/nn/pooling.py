@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from froog import composites, shapes
-from froog import primitives as P
-from froog.nn import _fused
-from froog.nn._checks import Size, expect_spatial, floats, sizes, view, wide
+from froog.composites import normalization, pooling
+from froog.core import primitives as P
+from froog.core import shapes
+from froog.core.tensor import Tensor
+from froog.functions.arguments import wide
+from froog.nn._checks import Size, expect_spatial, floats, sizes, view
 from froog.nn.module import Module
 from froog.nn.resizing import along, take_cells
-from froog.tensor import Tensor
 
 
 def _window(
@@ -28,7 +29,7 @@ def _window(
     expect_spatial(name, x, rank)
     size, dilation = sizes(name, "kernel_size", kernel, rank), sizes(name, "dilation", dilation, rank)
     stride = size if stride is None else sizes(name, "stride", stride, rank)
-    spans, pads = composites._span(size, dilation), []
+    spans, pads = pooling.span(size, dilation), []
     for room, span, step, pad in zip(
         x.shape[-rank:], spans, stride, sizes(name, "padding", padding, rank, 0)
     ):
@@ -37,14 +38,14 @@ def _window(
         last = -(-(room + 2 * pad - span) // step) * step  # where the last window starts, rounding up
         overhang = last + span - room - 2 * pad if ceil and 0 <= last < room + pad else 0
         pads.append((pad, pad + overhang))
-    shapes.window_counts(name, composites._padded(x.shape, pads)[1][-rank:], spans, stride)
+    shapes.window_counts(name, pooling.with_padding(x.shape, pads)[1][-rank:], spans, stride)
     return {"size": size, "stride": stride, "padding": tuple(pads), "dilation": dilation}
 
 
 def _max_pool(rank: int, x: Any, *window: Any) -> Tensor:
     name = f"max_pool{rank}d"
     x = x if isinstance(x, Tensor) else floats(name, x)[0]
-    return composites.max_pool(x, **_window(name, rank, x, *window))[0]
+    return pooling.max_pool(x, **_window(name, rank, x, *window))[0]
 
 
 def _avg_pool(
@@ -53,7 +54,7 @@ def _avg_pool(
     name = f"avg_pool{rank}d"
     (x,) = floats(name, x)
     window = _window(name, rank, x, kernel, stride, padding, 1, ceil)
-    taps = composites._taps(wide(x), **window, value=0)
+    taps = pooling.window_cells(wide(x), **window, value=0)
     total = view(P.sum(taps, axes=tuple(range(x.ndim, taps.ndim))), *taps.shape[: x.ndim])
     counts = np.ones(())
     for axis, size, step, (pad, _) in zip(
@@ -142,7 +143,7 @@ def _adaptive(name: str, rank: int, x: Any, output_size: Any, largest: bool) -> 
         if largest:
             return _max_pool(rank, x, kernel, None, 0, 1, False).astype(dtype)
         if kernel == extent:
-            return _fused.mean(x, tuple(range(len(lead), x.ndim))).astype(dtype)
+            return normalization.mean(x, tuple(range(len(lead), x.ndim))).astype(dtype)
         return _avg_pool(rank, x, kernel, None, 0, False, True).astype(dtype)
     # Uneven windows, one axis at a time: each is filled up to the longest with its last cell.
     for axis in reversed(range(len(lead), x.ndim)):
@@ -154,7 +155,7 @@ def _adaptive(name: str, rank: int, x: Any, output_size: Any, largest: bool) -> 
         if largest:
             order = (*range(axis + 1), *range(axis + 2, taps.ndim), axis + 1)
             window = {"size": cells.shape[1:], "stride": (1,), "padding": ((0, 0),), "dilation": (1,)}
-            pooled = composites.max_pool(P.permute(taps, axes=order), **window)[0]
+            pooled = pooling.max_pool(P.permute(taps, axes=order), **window)[0]
         else:
             shares = (cells < stops[:, None]) / (stops - starts)[:, None]
             pooled = P.sum(taps * along(x, axis, shares, x.dtype), axes=(axis + 1,))

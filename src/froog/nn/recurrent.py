@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from froog import primitives as P
+from froog.core import primitives as P
+from froog.core.tensor import Tensor
 from froog.functions.manipulation import split
 from froog.nn import init
 from froog.nn._checks import chunks, expect_shape, floats, probability, view
 from froog.nn.basic import dropout, linear
 from froog.nn.module import Module
-from froog.tensor import Tensor
 
 State = list[Tensor]  # h, and for an LSTM c
 

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from froog import dtypes
-from froog import primitives as P
-from froog.dispatch import Shape
+from froog.core import dtypes
+from froog.core import primitives as P
+from froog.core.shapes import Shape
+from froog.core.tensor import Tensor
 from froog.nn._checks import Size, floats, one_of, sizes, view
 from froog.nn.module import Module
-from froog.tensor import Tensor
 
 
 def along(x: Tensor, axis: int, values: np.ndarray, dtype: dtypes.DType) -> Tensor:

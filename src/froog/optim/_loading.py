@@ -6,9 +6,9 @@ import math
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from froog import saved
+from froog.core.tensor import Tensor
 from froog.nn._loading import as_tensor
-from froog.tensor import Tensor
+from froog.support import saved
 
 
 def entries_in(state_dict: Any, sizes: Sequence[int]) -> list[Mapping[str, Any]]:

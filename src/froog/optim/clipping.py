@@ -6,10 +6,10 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
-from froog import primitives as P
-from froog.dispatch import using
+from froog.core import primitives as P
+from froog.core.dispatch import using
+from froog.core.tensor import Tensor
 from froog.optim.optimizer import has_fresh_gradient
-from froog.tensor import Tensor
 
 
 def _gradients(parameters: Tensor | Iterable[Tensor]) -> dict[Tensor, Any]:

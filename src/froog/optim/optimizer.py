@@ -8,11 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from froog import dtypes, saved
-from froog import primitives as P
-from froog.dispatch import Mode, TraceError, Watched, context, using
+from froog.core import autograd, dtypes
+from froog.core import primitives as P
+from froog.core.dispatch import Mode, TraceError, context, using
+from froog.core.tensor import Tensor, constant, produced
+from froog.jitting.watched import Watched
 from froog.optim import _loading
-from froog.tensor import Tensor, constant, produced
+from froog.support import ledger, saved
 
 _FORMAT = 1
 
@@ -29,7 +31,7 @@ def at_run_time(effect: Callable[[], Any]) -> None:
 
 def has_fresh_gradient(parameter: Tensor) -> bool:
     """False if there is none, or if it was used and a later `backward` has missed this parameter."""
-    return parameter.grad is not None and parameter._stepped in (None, Tensor._backward_passes[0])
+    return parameter.grad is not None and ledger.used_at(parameter) in (None, autograd.passes[0])
 
 
 class Group(dict[str, Any]):
@@ -93,7 +95,7 @@ class Optimizer(Watched):
             result = written(self, *args, **kwargs)
             for parameter in getattr(self, "params", ()):
                 if has_fresh_gradient(parameter):
-                    parameter._stepped = Tensor._backward_passes[0]
+                    parameter._observer = ledger.Use(autograd.passes[0])
             return result
 
         cls.step = step  # type: ignore[method-assign]
@@ -111,7 +113,7 @@ class Optimizer(Watched):
         group = Group({**self.defaults, **param_group, "params": members})
         self._check(group)
         for parameter in members:
-            parameter._optimized = True
+            parameter._observer = parameter._observer or ledger.UNUSED
         self.param_groups.append(group)
         self.params = self.params + members
 
@@ -253,7 +255,7 @@ class Rule(Optimizer):
                     parameter._set(value.astype(parameter.dtype))
                     for old, new in zip(states[index], state):
                         old._set(new)
-                    parameter._stepped = Tensor._backward_passes[0]
+                    parameter._observer = ledger.Use(autograd.passes[0])
         return loss
 
     def state_dict(self) -> dict[str, Any]:

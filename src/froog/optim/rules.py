@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from froog import primitives as P
-from froog.composites import Composite
-from froog.dispatch import Buffer
+from froog.composites.composite import Composite
+from froog.core import primitives as P
+from froog.core.shapes import Buffer
+from froog.core.tensor import Tensor
 from froog.optim.optimizer import Group, Rule
-from froog.tensor import Tensor
 
 
 def _fused(update: Callable[..., Any]) -> Composite:

@@ -15,8 +15,8 @@ from typing import Any, cast
 
 import numpy as np
 
-from froog import backends
 from froog.backends.cpu import Cpu
+from froog.core import devices
 from froog.trees import reference
 from froog.trees.layout import BINS, FORK, PULL, WEIGHT, Rules
 
@@ -25,7 +25,7 @@ _CHUNK = 2**21  # values that are turned to float64 at a time
 
 
 def _loops() -> Any:
-    if not cast(Cpu, backends.get("cpu")).can_compile():
+    if not cast(Cpu, devices.get("cpu")).can_compile():
         return reference
     from froog.trees import compiled
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 import froog
-from froog import saved
+from froog.support import saved
 from froog.trees.builder import Trees
 from froog.trees.layout import FORK
 

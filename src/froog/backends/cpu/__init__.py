@@ -10,18 +10,18 @@ from typing import Any
 
 import numpy as np
 
-from froog import dtypes, primitives
-from froog.autograd import Primitive
-from froog.backends import DeviceError
 from froog.backends.base import Backend, Layout, Program, Strided
 from froog.backends.cpu import blocking, native, products, threads, toolchain
 from froog.backends.cpu.program import CpuProgram, aligned_bytes
-from froog.compiler import strides as S
-from froog.compiler.graph import Node
 from froog.compiler.plan import Plan
 from froog.compiler.simplify import Builder
-from froog.dispatch import Shape
-from froog.dtypes import DType
+from froog.core import dtypes, primitives
+from froog.core.autograd import Primitive
+from froog.core.devices import DeviceError
+from froog.core.dtypes import DType
+from froog.core.shapes import Shape
+from froog.support import strides as S
+from froog.transforms.graph import Node
 
 _PRODUCTS = ("matmul", "conv", "conv_input", "conv_weight")
 # NumPy does these as well as we could: they move nothing, or it has vector code where we call libm.

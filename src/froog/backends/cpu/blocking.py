@@ -8,8 +8,8 @@ from typing import Any
 from froog.backends.cpu import native, threads
 from froog.backends.cpu.native import Launch
 from froog.compiler.plan import Call, View
-from froog.dispatch import Shape
-from froog.dtypes import DType
+from froog.core.dtypes import DType
+from froog.core.shapes import Shape
 
 _TILE_ROWS = 6
 _MOST_ROWS = 192  # of a task's block

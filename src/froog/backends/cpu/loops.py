@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 from contextlib import ExitStack
 
-from froog import dtypes
 from froog.backends.cpu.native import Launch
 from froog.compiler.index import Atom, digit, position
 from froog.compiler.plan import Expr, Kernel, Storage
 from froog.compiler.render import Dialect, Writer, combined, identity
-from froog.dtypes import DType, is_float
+from froog.core import dtypes
+from froog.core.dtypes import DType, is_float
 
 _MAP_BLOCK = 2048  # positions in one task
 _TURN_BLOCK = 64, 16  # the piece of a transpose whose lines stay in the first-level cache

@@ -13,7 +13,7 @@ from typing import Any
 from froog.backends.base import log_kernels
 from froog.backends.cpu import threads, toolchain
 from froog.compiler.plan import Storage
-from froog.dtypes import DType
+from froog.core.dtypes import DType
 
 # Where CPython keeps a tuple's items, and NumPy an array's address: each follows its object's header.
 TUPLE_ITEMS, ARRAY_DATA = tuple.__basicsize__, object.__basicsize__

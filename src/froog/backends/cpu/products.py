@@ -9,13 +9,13 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from froog import dtypes
 from froog.backends.base import Layout, Strided
 from froog.backends.cpu import native, threads
 from froog.backends.cpu.blocking import MOST_UNPACKED_ROWS, blocks, panel_width, weight_blocks
-from froog.compiler import strides as S
-from froog.compiler.graph import Node, base
 from froog.compiler.simplify import Builder
+from froog.core import dtypes
+from froog.support import strides as S
+from froog.transforms.graph import Node, base
 
 _ROW_MAJOR, _TAPS_FIRST = (0, 1, 2, 3), (2, 3, 0, 1)
 _UNCACHED_CELLS = 1 << 19  # a matrix this large does not stay in the second-level cache

@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from froog import reference
 from froog.backends.base import Program
 from froog.backends.cpu import blocking, loops, native, threads
 from froog.backends.cpu.native import Launch
 from froog.compiler.plan import Call, Kernel, Plan, Step, View
+from froog.core import reference
 
 _ALIGNMENT = 64
 _ARENA = 2  # the runtime gets a table, a workspace, the arena, and then the buffer of each slot

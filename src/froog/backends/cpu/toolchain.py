@@ -14,8 +14,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from froog.backends import DeviceError
-from froog.compiler import store
+from froog.backends import store
+from froog.core.devices import DeviceError
 
 # Nothing here lets the compiler change a result; the last two only drop errno and floating-point traps.
 _FLAGS = ["-O2", "-std=gnu11", "-fPIC", "-shared", "-fwrapv", "-w", "-fno-math-errno", "-fno-trapping-math"]

@@ -7,7 +7,7 @@ import importlib.util
 import sys
 from typing import TYPE_CHECKING
 
-from froog.backends import DeviceError
+from froog.core.devices import DeviceError
 
 if TYPE_CHECKING:
     from froog.backends.base import Backend

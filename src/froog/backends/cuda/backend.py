@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from froog.backends import DeviceError, is_device_buffer
 from froog.backends.base import Backend, DeviceBuffer, Layout, Program, Strided
 from froog.backends.cuda import bundles, dialect, dlpack, fusions, load_library, nvrtc, routing
 from froog.backends.cuda.blas import Blas
@@ -21,14 +20,15 @@ from froog.backends.cuda.memory import Allocation, Memory, span
 from froog.backends.cuda.operations import Generated, HostCall, LibraryCall, Operation, copying, is_generated
 from froog.backends.cuda.program import CudaProgram, Replay
 from froog.backends.gpu import SCRATCH, step_launches
-from froog.compiler import strides as S
 from froog.compiler.plan import Call, Kernel, Plan, Step, Storage, View
-from froog.dispatch import Buffer, Shape
-from froog.dtypes import DType
+from froog.core.devices import DeviceError, is_device_buffer
+from froog.core.dtypes import DType
+from froog.core.shapes import Buffer, Shape
+from froog.support import strides as S
 
 if TYPE_CHECKING:
-    from froog.compiler.graph import Graph, Node
     from froog.compiler.simplify import Builder
+    from froog.transforms.graph import Graph, Node
 
 _TF32 = ("none", "conv", "all")
 _SPARSE = 1 << 20  # cells that a download may fetch in vain before gathering them on the device pays

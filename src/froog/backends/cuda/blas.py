@@ -7,14 +7,14 @@ import math
 from ctypes import byref, c_int32, c_int64, c_size_t, c_uint64, c_void_p
 from typing import Any, NamedTuple
 
-from froog.backends import DeviceError
 from froog.backends.cuda import load_library
 from froog.backends.cuda.dialect import ALIGNMENT
 from froog.backends.cuda.driver import Gpu
 from froog.backends.cuda.tuning import MOST_TRIED, choose
 from froog.compiler.plan import Call, View
-from froog.dispatch import Shape
-from froog.dtypes import DType
+from froog.core.devices import DeviceError
+from froog.core.dtypes import DType
+from froog.core.shapes import Shape
 
 # From cublasLt.h and library_types.h.
 TYPES = {"float32": 0, "float64": 1, "float16": 2, "bfloat16": 14}

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from froog.backends.cuda.nvrtc import NAME
 from froog.backends.gpu import CDialect, Launch, Target
-from froog.dtypes import DType
+from froog.core.dtypes import DType
 
 ALIGNMENT = 16  # bytes, which vector loads and NVIDIA's libraries need
 _ATOMIC = {"float32": "float", "float64": "double", "int32": "int", "int64": "unsigned long long"}

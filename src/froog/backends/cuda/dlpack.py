@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from froog import dtypes
 from froog.backends.base import DeviceBuffer
 from froog.backends.cuda.driver import cu
 from froog.backends.cuda.memory import Loan
+from froog.core import dtypes
 
 if TYPE_CHECKING:
     from froog.backends.cuda.backend import CudaBackend

@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from froog.backends import DeviceError
 from froog.backends.cuda import INSTALL, load_library
 from froog.backends.cuda.driver import Gpu
 from froog.backends.cuda.tuning import choose
 from froog.compiler.plan import Call, View
+from froog.core.devices import DeviceError
 
 TYPES = {"float32": "FLOAT", "float16": "HALF", "bfloat16": "BFLOAT16"}
 _CONVOLUTIONS = {"conv": "conv_fprop", "conv_input": "conv_dgrad", "conv_weight": "conv_wgrad"}

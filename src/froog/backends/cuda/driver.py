@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from cuda.bindings import driver as cu
 
-from froog import reference
-from froog.backends import DeviceError
+from froog.core import reference
+from froog.core.devices import DeviceError
 
 _OLDEST_DRIVER = 13000  # CUDA 13.0, which came with driver 580
 _OLDEST_CHIP = 75

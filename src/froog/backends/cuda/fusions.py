@@ -6,9 +6,9 @@ from collections import Counter
 from dataclasses import replace
 
 from froog.backends.cuda.routing import for_library
-from froog.compiler.graph import VIEWS, Graph, Node
 from froog.compiler.plan import Call, View
 from froog.compiler.render import is_half
+from froog.transforms.graph import VIEWS, Graph, Node
 
 
 def combine(graph: Graph) -> Graph:

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from froog.backends import DeviceError
 from froog.backends.cuda.driver import Gpu, check, cu
-from froog.compiler import strides as S
-from froog.dispatch import Shape
-from froog.dtypes import DType
+from froog.core.devices import DeviceError
+from froog.core.dtypes import DType
+from froog.core.shapes import Shape
+from froog.support import strides as S
 
 _MIB = 1 << 20
 _INLINE = 64 << 10  # bytes; the driver puts a copy up to this size into the stream itself, without waiting

@@ -8,10 +8,10 @@ from collections.abc import Callable
 from ctypes import c_int, c_size_t, c_void_p
 from typing import Any
 
-from froog.backends import DeviceError
 from froog.backends.cuda import load_library
 from froog.backends.cuda.driver import Gpu
-from froog.dtypes import DType
+from froog.core.devices import DeviceError
+from froog.core.dtypes import DType
 
 _TYPES = {"uint8": 1, "int32": 2, "uint32": 3, "int64": 4, "uint64": 5, "float32": 7, "float64": 8}
 _BYTES, _SUM = _TYPES["uint8"], 0

@@ -13,10 +13,10 @@ from typing import Any
 
 from cuda.bindings import nvrtc
 
-from froog.backends import DeviceError
+from froog.backends import store
 from froog.backends.base import log_kernels
 from froog.backends.cuda.driver import Gpu, check, cu
-from froog.compiler import store
+from froog.core.devices import DeviceError
 
 NAME = "KERNEL"  # what each source calls its kernel; the real name comes from the text
 # Without contraction a value has the same bits in every kernel that computes it, as `x == max(x)` needs.

@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from froog import dtypes
 from froog.backends.cuda import dialect
 from froog.backends.cuda.driver import Arguments, Gpu, check, cu
 from froog.backends.gpu import SCRATCH, Launch
 from froog.compiler import index as ix
-from froog.compiler import strides as S
 from froog.compiler.formulas import Formulas
 from froog.compiler.plan import Call, Kernel, Step, Storage, Store, View
+from froog.core import dtypes
+from froog.support import strides as S
 
 if TYPE_CHECKING:
     from froog.backends.cuda.memory import Memory

@@ -20,7 +20,7 @@ from froog.backends.cuda.operations import Generated, HostCall, Operation, is_ge
 from froog.backends.cuda.staging import Staging
 from froog.backends.gpu import SCRATCH
 from froog.compiler.plan import Plan, Step, Storage
-from froog.dispatch import Buffer
+from froog.core.shapes import Buffer
 
 if TYPE_CHECKING:
     from froog.backends.cuda.backend import CudaBackend

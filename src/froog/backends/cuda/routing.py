@@ -9,11 +9,11 @@ from froog.backends import gpu
 from froog.backends.base import Layout, Strided
 from froog.backends.cuda import blas, dnn
 from froog.backends.gpu.depthwise import is_depthwise
-from froog.compiler.graph import Node
 from froog.compiler.render import is_half
 from froog.compiler.simplify import Builder
-from froog.compiler.strides import CHANNELS_LAST
-from froog.dispatch import Buffer, Shape
+from froog.core.shapes import Buffer, Shape
+from froog.support.strides import CHANNELS_LAST
+from froog.transforms.graph import Node
 
 # Up to these many multiplications a launch costs as much as the work, and a template saves launches by
 # taking the bias and the activation along.

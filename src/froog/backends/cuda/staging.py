@@ -11,7 +11,7 @@ from froog.backends.cuda import nvrtc
 from froog.backends.cuda.driver import Arguments, check, cu
 from froog.backends.cuda.memory import Allocation, span
 from froog.compiler.plan import View
-from froog.dispatch import Buffer
+from froog.core.shapes import Buffer
 
 if TYPE_CHECKING:
     from froog.backends.cuda.backend import CudaBackend

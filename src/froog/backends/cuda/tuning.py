@@ -6,12 +6,12 @@ import functools
 import itertools
 from typing import Protocol
 
-from froog.backends import DeviceError
+from froog.backends import store
 from froog.backends.cuda.driver import Gpu, check, cu
 from froog.backends.cuda.graphs import Graph
 from froog.backends.cuda.memory import span
-from froog.compiler import store
 from froog.compiler.plan import Call
+from froog.core.devices import DeviceError
 
 MOST_TRIED = 8
 _CLEAR_GAIN = 0.98  # smaller differences from the library's own choice are noise

@@ -10,19 +10,19 @@ from typing import Any
 
 import numpy as np
 
-from froog import reference
-from froog.backends import DeviceError
 from froog.backends.base import Backend, DeviceBuffer, Layout, Program, Strided
 from froog.backends.gpu import calls
 from froog.backends.gpu.launch import Launch, Target
 from froog.backends.gpu.memory import Allocation, Pool, span
 from froog.backends.gpu.program import Command, GpuProgram
-from froog.compiler import strides as S
-from froog.compiler.graph import Node
 from froog.compiler.plan import Kernel, Plan
 from froog.compiler.simplify import Builder
-from froog.dispatch import Buffer, Shape
-from froog.dtypes import DType
+from froog.core import reference
+from froog.core.devices import DeviceError
+from froog.core.dtypes import DType
+from froog.core.shapes import Buffer, Shape
+from froog.support import strides as S
+from froog.transforms.graph import Node
 
 # What a kernel's `check_index` leaves about the first bad index.
 _FAILURE = np.dtype([("failed", "i4"), ("wraps", "i4"), ("value", "i8"), ("size", "i8")])

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from froog import dtypes
 from froog.backends.base import Layout
 from froog.backends.gpu.depthwise import depthwise, is_depthwise
 from froog.backends.gpu.launch import Launch, Target
@@ -10,10 +9,11 @@ from froog.backends.gpu.products import product
 from froog.backends.gpu.reductions import wide
 from froog.backends.gpu.skeletons import launches
 from froog.backends.gpu.sorting import argsort
-from froog.compiler.graph import Node
 from froog.compiler.plan import Kernel, Step
 from froog.compiler.simplify import Builder
-from froog.compiler.strides import CHANNELS_LAST
+from froog.core import dtypes
+from froog.support.strides import CHANNELS_LAST
+from froog.transforms.graph import Node
 
 _PRODUCTS = ("matmul", "conv", "conv_input", "conv_weight")
 

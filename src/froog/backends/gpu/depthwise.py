@@ -17,7 +17,7 @@ from froog.backends.gpu.launch import Launch, Target
 from froog.backends.gpu.reductions import wide
 from froog.backends.gpu.writer import GpuWriter, ceil_div
 from froog.compiler.plan import Call
-from froog.dispatch import Shape
+from froog.core.shapes import Shape
 
 _WIDEST = 16  # a row of the window is written out
 _CHANNELS = 32  # in a tile: neighbouring lanes read neighbouring cells, and each from a bank of its own

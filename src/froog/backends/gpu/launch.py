@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from froog.compiler.plan import Storage
 from froog.compiler.render import Dialect
-from froog.dtypes import DType, is_float
+from froog.core.dtypes import DType, is_float
 
 SCRATCH = -1  # the `slot` of a storage that lies `offset` bytes into the program's scratch memory
 _OVERFLOWING = ("add", "subtract", "multiply", "negative", "shift_up")

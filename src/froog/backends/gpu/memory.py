@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from froog.compiler.memory import ALIGNMENT
-from froog.dispatch import Shape
+from froog.core.shapes import Shape
 
 
 def span(shape: Shape, strides: Shape) -> range:

@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
-from froog import reference
 from froog.backends.base import DeviceBuffer, Program
 from froog.backends.gpu.calls import step_launches
 from froog.backends.gpu.launch import SCRATCH, scratch_bytes
 from froog.backends.gpu.memory import Allocation, span
 from froog.compiler.plan import Call, Plan, Step, Storage
-from froog.dispatch import Buffer
+from froog.core import reference
+from froog.core.shapes import Buffer
 
 if TYPE_CHECKING:
     from froog.backends.gpu.backend import GpuBackend

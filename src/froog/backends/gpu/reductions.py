@@ -10,13 +10,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
-from froog import dtypes
 from froog.backends.gpu.launch import Launch, Target
 from froog.backends.gpu.writer import GpuWriter, ceil_div, needed_by, power_of_two, scratch
 from froog.compiler.index import Atom
 from froog.compiler.plan import Expr, Kernel, Storage, Store
 from froog.compiler.render import combined, identity, is_half
-from froog.dtypes import DType
+from froog.core import dtypes
+from froog.core.dtypes import DType
 
 _RUN = 16  # steps that go into a subtotal: one long chain of float32 additions would drift
 _MOST_STEPS = _RUN * _RUN

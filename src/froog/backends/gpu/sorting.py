@@ -8,10 +8,10 @@ from __future__ import annotations
 
 import math
 
-from froog import dtypes
 from froog.backends.gpu.launch import Launch, Target
 from froog.backends.gpu.writer import GpuWriter, ceil_div, scratch
 from froog.compiler.plan import Call, Storage
+from froog.core import dtypes
 
 _RUN = 128
 

@@ -9,13 +9,13 @@ from contextlib import contextmanager, nullcontext
 
 import numpy as np
 
-from froog import dtypes
 from froog.backends.gpu.launch import SCRATCH, GpuDialect, Launch, Target
 from froog.compiler.index import Atom, Index
 from froog.compiler.memory import ALIGNMENT
 from froog.compiler.plan import Call, Expr, Kernel, Storage, Store, digits_in, reachable, values_in
 from froog.compiler.render import Writer
-from froog.dtypes import DType
+from froog.core import dtypes
+from froog.core.dtypes import DType
 
 _NARROW_LIMIT = 2**31 - 2**25  # leaves room for the threads that overshoot the end
 

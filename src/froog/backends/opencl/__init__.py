@@ -1,7 +1,7 @@
 """The OpenCL back end, for any device with OpenCL 1.2 or later."""
 
-from froog.backends import DeviceError
 from froog.backends.base import Backend
+from froog.core.devices import DeviceError
 
 
 def open_device(kind: str, index: int) -> Backend:

@@ -13,15 +13,15 @@ from typing import Any
 import numpy as np
 import pyopencl
 
-from froog import dtypes
-from froog.backends import DeviceError
 from froog.backends.base import log_kernels
 from froog.backends.gpu import Launch, Target
 from froog.backends.gpu.backend import GpuBackend
 from froog.backends.gpu.program import Command
 from froog.backends.opencl.dialect import OpenCLDialect
-from froog.dispatch import Shape
-from froog.dtypes import DType
+from froog.core import dtypes
+from froog.core.devices import DeviceError
+from froog.core.dtypes import DType
+from froog.core.shapes import Shape
 
 cl: Any = pyopencl
 _SMALL_WRITE = 1 << 20  # bytes that are worth copying, so as not to wait for the device

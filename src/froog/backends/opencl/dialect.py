@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from froog.backends.gpu import SCRATCH, CDialect, Launch
-from froog.dtypes import DType
+from froog.core.dtypes import DType
 
 
 class OpenCLDialect(CDialect):

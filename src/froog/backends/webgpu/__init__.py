@@ -2,8 +2,8 @@
 
 import sys
 
-from froog.backends import DeviceError
 from froog.backends.base import Backend
+from froog.core.devices import DeviceError
 
 
 def open_device(kind: str, index: int) -> Backend:

@@ -12,8 +12,6 @@ import numpy as np
 import wgpu
 from wgpu.backends.wgpu_native import ffi, lib
 
-from froog import dtypes
-from froog.backends import DeviceError
 from froog.backends.base import log_kernels
 from froog.backends.gpu import Launch, Target
 from froog.backends.gpu.backend import GpuBackend
@@ -23,8 +21,10 @@ from froog.backends.webgpu.dialect import WgslDialect, read_library
 from froog.backends.webgpu.limits import CEILINGS, FEWEST_BINDINGS, MOST_GROUPS
 from froog.backends.webgpu.windows import Windows, windows_of
 from froog.compiler.memory import ALIGNMENT
-from froog.dispatch import Shape
-from froog.dtypes import DType
+from froog.core import dtypes
+from froog.core.devices import DeviceError
+from froog.core.dtypes import DType
+from froog.core.shapes import Shape
 
 _KINDS = ["DiscreteGPU", "IntegratedGPU", "Unknown", "CPU"]
 _MOST_KEPT = 8  # bind groups of one command; results and inputs take turns among a few buffers

@@ -7,12 +7,12 @@ import re
 
 import numpy as np
 
-from froog import dtypes
 from froog.backends.gpu import GpuDialect, Launch
 from froog.backends.webgpu.limits import MOST_GROUPS
 from froog.backends.webgpu.windows import Windows, accessors
 from froog.compiler.render import is_half
-from froog.dtypes import DType, is_float
+from froog.core import dtypes
+from froog.core.dtypes import DType, is_float
 
 _BUILT_IN = {"fabs": "abs", "floor": "floor", "sqrt": "sqrt", "exp": "exp"}  # the rest are in header.wgsl
 _LOGICAL = {

@@ -13,7 +13,7 @@ from typing import Any
 
 from froog.backends.gpu import Launch
 from froog.compiler.memory import ALIGNMENT
-from froog.dtypes import DType
+from froog.core.dtypes import DType
 
 
 @dataclass(frozen=True)

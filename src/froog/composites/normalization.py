@@ -1,0 +1,130 @@
+"""Batch, layer and group norm. Weights and biases have as many axes as the input."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from froog.composites.composite import Composite
+from froog.core import primitives as P
+from froog.core import shapes
+from froog.core.autograd import Pullbacks, Result
+from froog.core.dispatch import context
+from froog.core.shapes import Buffer, Shape
+from froog.core.tensor import Tensor
+
+
+def _reduced(shape: Shape, axes: Shape) -> Shape:
+    return tuple(1 if axis in axes else size for axis, size in enumerate(shape))
+
+
+def _share(x: Tensor, axes: Shape) -> float:
+    return 1 / max(math.prod(x.shape[axis] for axis in axes), 1)
+
+
+def mean(x: Tensor, axes: Shape) -> Tensor:
+    return P.sum(x, axes=axes) * _share(x, axes)
+
+
+def _scale_shift(x: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
+    return x * scale + shift
+
+
+def _scale_shift_rule(out: Result, x: Tensor, scale: Tensor, shift: Tensor) -> Pullbacks:
+    return lambda g: g * scale, lambda g: g * x, lambda g: g
+
+
+def _normalize_by(
+    x: Tensor, centre: Tensor, variance: Tensor, weight: Tensor, bias: Tensor, eps: float
+) -> Tensor:
+    scale = weight / P.sqrt(variance + eps)
+    shape = (1, x.shape[1]) + (1,) * (x.ndim - 2)
+    return scale_shift(x, P.reshape(scale, shape=shape), P.reshape(bias - centre * scale, shape=shape))
+
+
+def normalize_by(*tensors: Tensor, eps: float) -> Tensor:
+    """(N, C, ...) by a given mean and variance, then a weight and a bias, each (C,)."""
+    operation: Callable[..., Tensor] = _normalize_by if context.recording else _normalize_by_at_once
+    return operation(*tensors, eps=eps)
+
+
+def _pooled(x: Tensor, groups: int) -> Tensor:
+    """Each channel's value in (N, C, 1, ...) replaced by the mean of its group, if there are `groups`."""
+    if not groups:
+        return x
+    grouped = P.reshape(x, shape=(x.shape[0], groups, x.shape[1] // groups))
+    spread = P.broadcast(mean(grouped, (2,)), shape=grouped.shape)
+    return P.barrier(P.reshape(spread, shape=x.shape))  # stored, so that loops can run across all channels
+
+
+def _moments(x: Tensor, axes: Shape, groups: int) -> tuple[Tensor, Tensor]:
+    centre = _pooled(mean(x, axes), groups)
+    centred = x - centre
+    return centre, _pooled(mean(centred * centred, axes), groups)
+
+
+def _is_uniform(weight: Tensor, axes: Shape) -> bool:
+    """Whether the weight, as in batch norm, can be folded into the statistics."""
+    return all(weight.shape[axis] == 1 for axis in axes)
+
+
+def _normalize(
+    x: Tensor, weight: Tensor, bias: Tensor, axes: Shape, eps: float, groups: int = 0
+) -> tuple[Tensor, ...]:
+    """The result, and the mean and variance, through which no gradient flows."""
+    centre, variance = _moments(x, axes, groups)
+    scale = 1 / P.sqrt(variance + eps)
+    scaled = (x - centre) * (scale * weight) if _is_uniform(weight, axes) else (x - centre) * scale * weight
+    return scaled + bias, centre, variance
+
+
+def _normalize_shape(name: str, x: Buffer, *_: Buffer, axes: Shape, **options: Any) -> Any:
+    return [(x.shape, x.dtype), *[(_reduced(x.shape, axes), x.dtype)] * 2]
+
+
+def _normalize_rule(
+    out: Result, x: Tensor, weight: Tensor, bias: Tensor, axes: Shape, eps: float, groups: int = 0
+) -> Pullbacks:
+    moments = out()[1:]
+
+    def pullback(g: list[Tensor]) -> Any:
+        if context.recording:
+            return _normalize_backward(x, weight, *_moments(x, axes, groups), g[0], axes, eps, groups)
+        return normalize_backward(x, weight, *moments, g[0], axes=axes, eps=eps, groups=groups)
+
+    return pullback
+
+
+def _normalize_backward(
+    x: Tensor,
+    weight: Tensor,
+    centre: Tensor,
+    variance: Tensor,
+    g: Tensor,
+    axes: Shape,
+    eps: float,
+    groups: int,
+) -> tuple[Tensor, ...]:
+    scale, centred, share = 1 / P.sqrt(variance + eps), x - centre, _share(x, axes)
+    if _is_uniform(weight, axes):  # then two sums serve all three gradients
+        total, along = P.sum(g, axes=axes), P.sum(g * centred, axes=axes) * scale
+        if groups:
+            shift, slope = (_pooled(part * weight, groups) * (scale * share) for part in (total, along))
+            to_x = g * (scale * weight) - shift - centred * (slope * scale)
+        else:
+            to_x = (g - total * share - centred * (along * scale * share)) * (scale * weight)
+        return to_x, P.sum_to(along, weight.shape), P.sum_to(total, weight.shape)
+    unit, weighted = centred * scale, g * weight
+    to_x = (weighted - mean(weighted, axes) - unit * mean(weighted * unit, axes)) * scale
+    return to_x, P.sum_to(g * unit, weight.shape), P.sum_to(g, weight.shape)
+
+
+def _normalize_backward_shape(name: str, x: Buffer, weight: Buffer, *_: Buffer, **options: Any) -> Any:
+    return [(x.shape, x.dtype), *[(weight.shape, x.dtype)] * 2]
+
+
+scale_shift = Composite(_scale_shift, shapes.elementwise, _scale_shift_rule)
+_normalize_by_at_once = Composite(_normalize_by, lambda name, x, *_, eps: (x.shape, x.dtype), None)
+normalize = Composite(_normalize, _normalize_shape, _normalize_rule)
+normalize_backward = Composite(_normalize_backward, _normalize_backward_shape, None)

@@ -1,0 +1,82 @@
+"""The table that `jitted.explain()` prints."""
+
+from __future__ import annotations
+
+import math
+import os
+import statistics
+
+import numpy as np
+
+from froog.compiler.plan import Call, Kernel, Step
+from froog.core.tensor import Tensor, wrap
+from froog.jitting.replay import Replay
+
+_RUNS = 7
+_PLUMBING = frozenset({"load", "constant", "result", "index", "inside", "cast"})
+
+
+def explain(replay: Replay, tensors: list[Tensor] | None) -> str:
+    """Times the program on copies, so that no weight changes. Zeros stand in for missing arguments."""
+    copies = []
+    for number, x in enumerate(replay.bindings):
+        tensor = tensors[number] if tensors else x.tensor
+        buffer = np.zeros(*x.spec[:2]) if tensor is None else tensor._buffer
+        if tensor is None and x.permuted:
+            buffer = np.lib.stride_tricks.as_strided(buffer, strides=[n * buffer.itemsize for n in x.strides])
+        elif tensor is None or x.in_place:
+            buffer = replay.copy(buffer)
+        copies.append(wrap(buffer))
+    checked, replay.seen = [x.checked for x in replay.bindings], ([], None)
+    buffers = replay.gather(copies)
+    replay.prepare(copies, buffers)
+    runs = [replay.program.times(buffers) for _ in range(_RUNS)]
+    for x, before in zip(replay.bindings, checked):
+        x.checked = before
+
+    plan, times = replay.plan, [statistics.median(column) for column in zip(*runs)]
+    lines = [f"{'#':>4} {'time µs':>10} {'rate':>14} {'MB':>8}  {'kernel':<58} from"]
+    for number, (step, seconds) in enumerate(zip(plan.steps, times)):
+        moved, work = _bytes(step), _flops(step)
+        rate = f"{(work or moved) / max(seconds, 1e-9) / 1e9:.1f} {'GFLOP/s' if work else 'GB/s   '}"
+        lines.append(
+            f"{number:>4} {seconds * 1e6:>10.1f} {rate:>14} {moved / 1e6:>8.2f}  "
+            f"{_title(step)[:58]:<58} {os.path.basename(step.line)}"
+        )
+    lines.append(
+        f"{len(plan.steps)} kernels on {replay.backend.name} take {sum(times) * 1e3:.3f} ms and "
+        f"{plan.arena_bytes / 1e6:.2f} MB of working memory"
+        + (f"; {len(plan.setup)} more run only when constants change" if plan.setup else "")
+    )
+    return "\n".join(lines)
+
+
+def _title(step: Step) -> str:
+    if isinstance(step, Call):
+        shapes = " ".join("×".join(map(str, view.shape)) for view in step.inputs[:2])
+        return f"{step.op} {shapes}" + (f" + {_operations(step.epilogue)}" if step.epilogue else "")
+    loops = "×".join(str(loop.size) for loop in step.loops())
+    return f"{step.kind} {loops}: {_operations(step)}"
+
+
+def _operations(kernel: Kernel) -> str:
+    names = [x.value if x.op == "reduce" else x.op for x in kernel.expressions() if x.op not in _PLUMBING]
+    return " ".join(dict.fromkeys(names)) or "copy"
+
+
+def _bytes(step: Step) -> int:
+    most = step.size if isinstance(step, Kernel) else math.inf
+    return int(sum(min(x.size, most) * x.dtype.itemsize for x in step.reads() + step.writes()))
+
+
+def _flops(step: Step) -> int:
+    """Of products and convolutions. A back end that rewrites one may note the count in `flops`."""
+    if isinstance(step, Kernel):
+        return 0
+    if "flops" in step.params or step.op not in ("matmul", "conv", "conv_input", "conv_weight"):
+        return step.params.get("flops", 0)
+    a, b, result = (view.shape for view in (*step.inputs[:2], step.outputs[0]))
+    if step.op == "matmul":
+        return 2 * math.prod(result) * a[-1]
+    cells, weight = {"conv": (result, b), "conv_input": (a, b), "conv_weight": (b, result)}[step.op]
+    return 2 * math.prod(cells) * math.prod(weight[1:])
