@@ -26,6 +26,17 @@ State = dict[str, Tensor]
 Config = dict[str, Any]
 
 _TIMM_ARCHITECTURES = re.compile(r"resnet\d+|(tf_)?efficientnet_(b\d|l2|lite0)")
+_TIMM_FIXED = {"in_chans": (3,), "global_pool": ("avg",), "output_stride": (32,), "features_only": (False,)}
+# These matter only to training, or show in the shapes of the weights.
+_TIMM_HARMLESS = {
+    "num_classes",
+    "img_size",
+    "drop_rate",
+    "drop_path_rate",
+    "drop_block_rate",
+    "bn_momentum",
+    "zero_init_last",
+}
 
 # efficientnet-pytorch's names for the parts of a block, and timm's in the first stage and in the others.
 _BLOCK_PARTS = {
@@ -58,11 +69,12 @@ _GPT2_FIXED = {
 
 def recognise(state: State, config: Config, hint: str) -> tuple[Classifier | GPT2, State]:
     """An untrained model for `state`, and `state` with that model's keys."""
-    if "wte.weight" in state or "transformer.wte.weight" in state:
+    if "wpe.weight" in state or "transformer.wpe.weight" in state:
         return _gpt2(state, config)
     architecture = config.get("architecture")
     if architecture is not None and not _TIMM_ARCHITECTURES.fullmatch(architecture):
         raise ValueError(f"it is for {architecture}, which froog does not have")
+    arguments = dict(config.get("model_args") or {})  # what timm's create_model was given
     model: Classifier
     if "_conv_stem.weight" in state:
         variant = _variant(state, "_conv_stem.weight", r"_blocks\.\d+")
@@ -70,7 +82,8 @@ def recognise(state: State, config: Config, hint: str) -> tuple[Classifier | GPT
         model = _efficientnet(state, variant, tensorflow=True, hint=hint)
     elif "conv_stem.weight" in state:
         variant = _variant(state, "conv_stem.weight", r"blocks\.\d+\.\d+")
-        model = _efficientnet(state, variant, _is_from_tensorflow(architecture or hint), hint)
+        is_port = _is_from_tensorflow(architecture or hint)
+        model = _efficientnet(state, variant, _follows_tensorflow(arguments, is_port), hint)
     elif "layer1.0.conv1.weight" in state:
         model = _resnet(state)
     elif "fc1.weight" in state:
@@ -82,8 +95,31 @@ def recognise(state: State, config: Config, hint: str) -> tuple[Classifier | GPT
             f"its keys ({', '.join(list(state)[:3])}, ...) are not those of timm's ResNet or EfficientNet, "
             f"of efficientnet-pytorch, or of GPT-2"
         )
+    _check_arguments(arguments, model)
     _configure(model, config)
     return model, state
+
+
+def _follows_tensorflow(arguments: Config, is_port: bool) -> bool:
+    """Takes padding and epsilon out of `arguments`. Ours are both TensorFlow's, or both PyTorch's."""
+    padding = arguments.pop("pad_type", "same" if is_port else "")
+    epsilon = arguments.pop("bn_eps", 1e-3 if is_port else None) or 1e-5
+    if (padding, epsilon) not in (("same", 1e-3), ("", 1e-5)):
+        raise ValueError(
+            f"its model_args give pad_type={padding!r} and bn_eps={epsilon}; froog's EfficientNet has "
+            f"'same' with 0.001, or '' with 1e-05"
+        )
+    return padding == "same"
+
+
+def _check_arguments(arguments: Config, model: Classifier) -> None:
+    """Refuse what would make timm compute something else from weights of the same shapes."""
+    smooth = isinstance(model, EfficientNet) and not model.style.lite
+    activations = ("relu",) if isinstance(model, ResNet) else ("silu", "swish") if smooth else ("relu6",)
+    supported = {**_TIMM_FIXED, "act_layer": activations}
+    for name, value in arguments.items():
+        if name not in _TIMM_HARMLESS and value is not None and value not in supported.get(name, ()):
+            raise ValueError(f"its model_args set {name}={value!r}, which froog's model does not have")
 
 
 def _configure(model: Classifier, config: Config) -> None:
@@ -97,7 +133,7 @@ def _configure(model: Classifier, config: Config) -> None:
             interpolation=given.get("interpolation", "bicubic"),
             squash=given.get("crop_mode") == "squash",
         )
-    names = config.get("label_names") or given.get("label_names")
+    names = config.get("label_names") or given.get("label_names") or given.get("labels")
     if isinstance(names, list) and len(names) == len(model.classes):
         model.classes = tuple(map(str, names))
     elif len(model.classes) == 1000:
@@ -170,10 +206,12 @@ def _gpt2(state: State, config: Config) -> tuple[GPT2, State]:
     masks = (".attn.bias", ".attn.masked_bias")
     state = {key.removeprefix("transformer."): v for key, v in state.items() if not key.endswith(masks)}
     head = state.pop("lm_head.weight", None)
+    if head is not None and config.get("tie_word_embeddings", True):
+        state.setdefault("wte.weight", head)  # safetensors keeps tied weights under either name
     if head is not None and not np.array_equal(head.numpy(), state["wte.weight"].numpy()):
         raise ValueError("its output layer is not tied to its embedding, as that of froog's GPT-2 is")
     vocabulary, width = state["wte.weight"].shape
     if "n_head" not in config and width not in _GPT2_WIDTHS:
-        raise ValueError("weights alone do not tell the number of heads; give a folder with its config.json")
+        raise ValueError("weights alone do not tell the number of heads; put their config.json beside them")
     layers, heads = _count(state, r"h\.\d+"), config.get("n_head", width // 64)
     return GPT2(vocabulary, state["wpe.weight"].shape[0], width, layers, heads), state

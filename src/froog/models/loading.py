@@ -5,22 +5,19 @@ from __future__ import annotations
 import json
 import os
 import re
-from collections.abc import Mapping
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
 from froog import formats, nn
 from froog.core.tensor import Tensor
 from froog.data import Preprocessing
 from froog.models import efficientnet, foreign, resnet
+from froog.models.checkpoint import Checkpoint
 from froog.models.classifier import Classifier
 from froog.models.digits import MLP, ConvNet
 from froog.models.efficientnet import EfficientNet
 from froog.models.gpt2 import GPT2
-from froog.models.hub import hub_file
 from froog.models.resnet import ResNet
-from froog.nn._loading import unwrapped
 
 Weights = str | os.PathLike[str]
 
@@ -42,7 +39,6 @@ REPOSITORIES = {
 }
 _SMALL_MODELS = {"mlp": MLP, "convnet": ConvNet}
 _FAMILIES: dict[str, Any] = {cls.__name__: cls for cls in (MLP, ConvNet, ResNet, EfficientNet, GPT2)}
-_WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
 _DESCRIPTION_KEY = "froog.model"
 _VERSION = 1
 
@@ -60,15 +56,14 @@ def load(name: str | None = None, weights: Weights | None = None) -> Any:
     'tabby, tabby cat'
     """
     wanted = None if name is None or "/" in name else usual_name(name)
-    path, config_path = _locate(name, weights)
-    state = _tensors_in(path)
-    metadata = formats._metadata(path)
+    checkpoint = _locate(name, weights)
+    path, state, metadata = checkpoint.path, checkpoint.tensors(), checkpoint.metadata()
     try:
         if _DESCRIPTION_KEY in metadata:
             model = _from_description(json.loads(metadata[_DESCRIPTION_KEY]), state)
         else:
             with nn.init._skipped():
-                model, state = foreign.recognise(state, _read_config(config_path), f"{name} {path.name}")
+                model, state = foreign.recognise(state, checkpoint.config(state), f"{name} {path.name}")
         if wanted is not None and name_of(model) != wanted.removeprefix("distil"):
             raise ValueError(f"it is for {name_of(model)}, not {wanted}")
         model.load_state_dict(state)
@@ -143,43 +138,19 @@ def repository_of(name: str) -> str:
         raise ValueError(f"{name} has no pretrained weights; `froog train --model {usual}` makes some")
     if "." in name:
         return f"timm/{name}"
-    return f"timm/{name}.in1k" if name.startswith("tf_") else REPOSITORIES[usual]
+    if re.fullmatch(r"tf_efficientnet_b[0-5]", name):  # the larger ones have no such tag
+        return f"timm/{name}.in1k"
+    return REPOSITORIES[usual]
 
 
-def _locate(name: str | None, weights: Weights | None) -> tuple[Path, Path | None]:
-    """The file of weights, and the config.json that belongs to it."""
-    if weights is None:
-        if name is None:
-            raise TypeError("load: give the name of a model, or its weights")
-        if name.endswith((".safetensors", ".pt", ".pth", ".bin")):
-            raise ValueError(f"{name} is not the name of a model; give it as the weights")
-        repository = repository_of(name)
-        return hub_file(repository, _WEIGHT_FILES[0]), hub_file(repository, "config.json")
-    path = Path(weights)
-    if path.is_dir():
-        found = [path / each for each in _WEIGHT_FILES if (path / each).is_file()]
-        if not found:
-            raise FileNotFoundError(f"{path} holds no {' or '.join(_WEIGHT_FILES)}; name the file of weights")
-        path = found[0]
-    config = path.with_name("config.json")
-    return path, config if path.name in _WEIGHT_FILES and config.is_file() else None
-
-
-def _read_config(path: Path | None) -> dict[str, Any]:
-    try:
-        return {} if path is None else dict(json.loads(path.read_bytes()))
-    except (ValueError, TypeError, RecursionError) as error:
-        raise ValueError(f"{path} is not a valid configuration ({error})") from None
-
-
-def _tensors_in(path: Path) -> dict[str, Tensor]:
-    """The weights in a file, without the wrappers that training scripts put around them."""
-    state = formats.load(path)
-    entries = unwrapped(state, {}) if isinstance(state, Mapping) else {}
-    tensors = {str(key): value for key, value in entries.items() if isinstance(value, Tensor)}
-    if not tensors:
-        raise ValueError(f"cannot load {path}: it holds no named weights")
-    return unwrapped(tensors, {})  # a note such as "epoch" among them would have kept their prefix on
+def _locate(name: str | None, weights: Weights | None) -> Checkpoint:
+    if weights is not None:
+        return Checkpoint.at(weights)
+    if name is None:
+        raise TypeError("load: give the name of a model, or its weights")
+    if name.endswith((".safetensors", ".pt", ".pth", ".bin")):
+        raise ValueError(f"{name} is not the name of a model; give it as the weights")
+    return Checkpoint.on_hub(repository_of(name))
 
 
 def _from_description(description: dict[str, Any], state: dict[str, Tensor]) -> Classifier | GPT2:
