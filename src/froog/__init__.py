@@ -198,6 +198,7 @@ if TYPE_CHECKING:
         upload_tensor,
     )
     from froog.transforms import checkpoint, grad, jvp, value_and_grad, vjp, vmap
+    from froog.transforms.control import cond, fori_loop, scan, while_loop
 
     bfloat16: dtypes.DType
 
@@ -249,7 +250,7 @@ __all__ = [
     "data", "gpu", "gradcheck", "gradient", "models", "nn", "ops", "optim", "utils",
     "load", "save", "checkpoint", "grad", "jvp", "value_and_grad", "vjp", "vmap", "Device", "MetalDevice",
     "OpenCLDevice", "allocate_buffer", "download_tensor", "get_available_devices", "get_device",
-    "is_buffer", "set_device", "synchronize", "upload_tensor",
+    "is_buffer", "set_device", "synchronize", "upload_tensor", "cond", "fori_loop", "scan", "while_loop",
 ]
 
 _SUBMODULES = (
@@ -261,6 +262,9 @@ _DEFINED_IN = {
     ),
     "transforms": (
         "checkpoint", "grad", "jvp", "value_and_grad", "vjp", "vmap",
+    ),
+    "transforms.control": (
+        "cond", "fori_loop", "scan", "while_loop",
     ),
     "gpu": (
         "Device", "MetalDevice", "OpenCLDevice", "allocate_buffer", "download_tensor",

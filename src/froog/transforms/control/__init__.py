@@ -1,0 +1,5 @@
+"""Loops and branches that `jit` compiles instead of unrolling. Start with `loops.py`."""
+
+from froog.transforms.control.loops import cond, fori_loop, scan, while_loop
+
+__all__ = ["cond", "fori_loop", "scan", "while_loop"]

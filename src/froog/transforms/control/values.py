@@ -1,0 +1,123 @@
+"""The nested values that loops and branches pass on, as flat lists of tensors. Internal."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from froog.core import dtypes
+from froog.core import primitives as P
+from froog.core.tensor import Tensor, constant
+from froog.functions.arguments import tensor
+from froog.support import nesting
+
+
+def is_number(value: Any) -> bool:
+    return isinstance(value, (int, float))
+
+
+def as_tensor(name: str, value: Any, device: str) -> Tensor:
+    """A tensor of our own, which the body may update in place without changing the caller's."""
+    if isinstance(value, Tensor):
+        return value._alias()
+    if not (is_number(value) or isinstance(value, (np.ndarray, np.generic))):
+        raise TypeError(
+            f"{name} must be a tensor, an array, a number or None, not {type(value).__name__}; let the "
+            f"function find other things by their names"
+        )
+    return tensor(name, value, device)
+
+
+def device_of(*trees: Any) -> str:
+    leaves = nesting.flatten(trees)[0]
+    return next((x.device for x in leaves if isinstance(x, Tensor) and x.device != "cpu"), "cpu")
+
+
+def truth(name: str, value: Any, device: str) -> Tensor:
+    """A condition as a boolean tensor without axes."""
+    value = as_tensor(name, value, device)
+    if value.size != 1:
+        raise ValueError(
+            f"{name} must be one truth value, not shape {value.shape}; reduce it with any() or all(), or "
+            f"choose cell by cell with froog.where"
+        )
+    return P.reshape(value.astype(dtypes.boolean), shape=())
+
+
+class Nest:
+    """The tensors in a nested value, and the way back to it. `name` says what it is, in errors."""
+
+    def __init__(self, name: str, tree: Any, device: str) -> None:
+        leaves, self.structure = nesting.flatten(tree)
+        self.name, self.device = name, device
+        self.present = [leaf is not None for leaf in leaves]
+        self.paths = [path for path, there in zip(_paths(self.structure), self.present) if there]
+        self.leaves = [leaf for leaf in leaves if leaf is not None]
+        self.tensors = [as_tensor(name + path, leaf, device) for path, leaf in zip(self.paths, self.leaves)]
+
+    def filled(self, tensors: Sequence[Tensor]) -> Any:
+        """A value nested like this one."""
+        given = iter(tensors)
+        return nesting.unflatten(self.structure, [next(given) if there else None for there in self.present])
+
+    def leaves_of(self, tree: Any) -> list[Any]:
+        """What `tree` holds where this value holds tensors."""
+        leaves = nesting.align(self.name, tree, self.structure)
+        for path, leaf, there in zip(_paths(self.structure), leaves, self.present):
+            if (leaf is not None) != there:
+                raise TypeError(f"{self.name}{path} is None at one time and a tensor at another")
+        return [leaf for leaf in leaves if leaf is not None]
+
+    def matching(self, tree: Any) -> list[Tensor]:
+        """The tensors of `tree`, which must be like this value in nesting, shapes and dtypes."""
+        return [self.like(number, leaf) for number, leaf in enumerate(self.leaves_of(tree))]
+
+    def like(self, number: int, leaf: Any) -> Tensor:
+        model, name = self.tensors[number], self.name + self.paths[number]
+        new = as_tensor(name, leaf, model.device)
+        if is_number(leaf) and dtypes.category(new.dtype) <= dtypes.category(model.dtype):
+            new = constant(leaf, model.dtype, model.device)
+        if (new.shape, new.dtype) != (model.shape, model.dtype):
+            raise (ValueError if new.shape != model.shape else TypeError)(
+                f"{name} must keep its shape and dtype, but is {model.dtype} of shape {model.shape} at one "
+                f"time and {new.dtype} of shape {new.shape} at another; make them agree with "
+                f"{'broadcast_to or reshape' if new.shape != model.shape else 'astype'}"
+            )
+        return new
+
+
+class Carry(Nest):
+    """What goes from round to round. A Python number in it takes the dtype that the first round gives it."""
+
+    def __init__(self, name: str, init: Any, xs: Any = None) -> None:
+        super().__init__(f"{name}: the carry", init, device_of(init, xs))
+        self.undecided = {number for number, leaf in enumerate(self.leaves) if is_number(leaf)}
+        if any(getattr(x, "dtype", None) == dtypes.float64 for x in nesting.flatten((init, xs))[0]):
+            for number in self.undecided:
+                if isinstance(self.leaves[number], float):  # float32 would lose digits in the first round
+                    self.tensors[number] = constant(self.leaves[number], dtypes.float64, self.device)
+
+    def matching(self, tree: Any) -> list[Tensor]:
+        for number, leaf in enumerate(self.leaves_of(tree) if self.undecided else ()):
+            old = self.tensors[number]
+            if number in self.undecided and isinstance(leaf, Tensor) and leaf.dtype != old.dtype:
+                self.undecided.remove(number)
+                if dtypes.category(leaf.dtype) >= dtypes.category(old.dtype):
+                    self.tensors[number] = constant(self.leaves[number], leaf.dtype, self.device)
+        return super().matching(tree)
+
+
+def _paths(structure: nesting.Structure) -> Iterator[str]:
+    """How Python would reach each leaf, such as `[0]['h']`."""
+    if structure is None:
+        yield ""
+        return
+    kind, keys, parts = structure
+    if hasattr(kind, "_fields"):
+        steps = [f".{field}" for field in kind._fields]
+    else:
+        steps = [f"[{key!r}]" for key in keys or range(len(parts))]
+    for step, part in zip(steps, parts):
+        yield from (step + rest for rest in _paths(part))
