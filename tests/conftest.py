@@ -16,6 +16,8 @@ from froog.core import devices
 # Idle threads of PyTorch spin, which starves the other test processes.
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
+os.environ.setdefault("FROOG_VERIFY", "1")  # check the graph after each of the compiler's passes
+
 # wgpu then refuses any kernel of any test that a Mac would refuse.
 limits.CEILINGS["max-storage-buffers-per-shader-stage"] = limits.FEWEST_BINDINGS
 

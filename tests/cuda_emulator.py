@@ -17,7 +17,6 @@ import numpy as np
 from cuda.bindings import driver as cu
 
 from froog.backends import store
-from froog.composites import attention
 from froog.core import devices, primitives
 
 MEMORY = 1 << 30
@@ -109,18 +108,18 @@ class Library:
     def start(self, addresses):
         call, arrays = self.call, []
         for address, view in zip(addresses, call.inputs + call.outputs):
-            assert call.op == "matmul" or address % 16 == 0
+            assert call.op is primitives.matmul or address % 16 == 0
             dtype = view.storage.dtype
             memory = (ctypes.c_char * (1 << 40)).from_address(address)
             arrays.append(
                 np.ndarray(view.shape, dtype, memory, 0, [s * dtype.itemsize for s in view.strides])
             )
-        primitive = getattr(primitives, call.op, None) or getattr(attention, call.op)
+        primitive = call.op
         params = {name: value for name, value in call.params.items() if name != "layout"}
 
         def work():
             inputs = arrays[: len(call.inputs)]
-            bias = inputs.pop() if call.op == "matmul" and len(inputs) == 3 else None
+            bias = inputs.pop() if call.op is primitives.matmul and len(inputs) == 3 else None
             results = primitive.evaluate(inputs, params)
             results = results if bias is None else results + bias
             for array, result in zip(

@@ -90,7 +90,7 @@ def test_winograd_equals_the_definition_even_at_infinities(seed):
     for odd in [x, w, g][seed % 4 :][:1]:
         odd.flat[rng.integers(odd.size, size=3)] = np.inf, -np.inf, np.nan
     step = check_convolution(x, w, g, geometry)
-    assert [x.op for x in step._programs.last.plan.steps if hasattr(x, "op")].count("winograd") == 2
+    assert [x.op.name for x in step._programs.last.plan.steps if hasattr(x, "op")].count("winograd") == 2
 
 
 def test_a_huge_pixel_disturbs_only_the_windows_that_hold_it():

@@ -15,7 +15,7 @@ from froog.backends.gpu import products
 from froog.compiler.pipeline import compile_graph
 from froog.core import devices, dtypes, primitives
 from froog.support.strides import dense
-from froog.transforms.graph import Graph, Node
+from froog.transforms.graph import INPUT, Graph, Node
 
 rng = np.random.default_rng(0)
 bfloat16 = dtypes.as_dtype("bfloat16")
@@ -39,7 +39,7 @@ class Recorder:
     """`op.add(x, y)` adds a node, and computes what it should hold."""
 
     def __init__(self, arrays):
-        self.nodes = [Node("input", (), x.shape, x.dtype, strides=dense(x.shape)) for x in arrays]
+        self.nodes = [Node(INPUT, (), x.shape, x.dtype, strides=dense(x.shape)) for x in arrays]
         self.inputs, self.values = list(self.nodes), dict(zip(self.nodes, arrays))
 
     def __getattr__(self, name):
@@ -50,7 +50,7 @@ class Recorder:
         shape, dtype = primitive.infer(name, *inputs, **params)
         if name in ("add", "subtract", "multiply", "divide", "less"):
             inputs = tuple(x if x.shape == shape else self.broadcast(x, shape=shape) for x in inputs)
-        node = Node(name, inputs, shape, dtype, params)
+        node = Node(primitive, inputs, shape, dtype, params)
         self.nodes.append(node)
         with np.errstate(all="ignore"):
             self.values[node] = primitive.evaluate([self.values[x] for x in inputs], params)
@@ -73,9 +73,9 @@ def check(backend, arrays, function, eager=False, tolerance=2e-5, relative=None)
             expected, found = expected.astype(np.float64), found.astype(np.float64)
             scale = np.abs(expected[np.isfinite(expected)]).max(initial=0)
             rtol, atol = (0, tolerance * scale) if relative is None else (relative, 1e-37)
-            np.testing.assert_allclose(found, expected, rtol=rtol, atol=atol, err_msg=node.op)
+            np.testing.assert_allclose(found, expected, rtol=rtol, atol=atol, err_msg=node.op.name)
         else:
-            np.testing.assert_array_equal(found, expected, err_msg=node.op)
+            np.testing.assert_array_equal(found, expected, err_msg=node.op.name)
     return program.usual.launches
 
 

@@ -6,9 +6,10 @@ import pytest
 import froog
 from froog import Tensor, nn, optim
 from froog.compiler import index as ix
+from froog.compiler import views
 from froog.compiler.plan import Call
+from froog.core import primitives
 from froog.nn import functional as F
-from froog.support import strides as S
 
 
 def plan_of(fn, *args, **options):
@@ -53,7 +54,7 @@ def test_reshaped_strides_agree_with_numpy():
         array = np.arange(48, dtype=np.int8).reshape(2, 4, 6).transpose(rng.permutation(3))
         shape = [(48,), (8, 6), (2, 24), (4, 2, 6), (2, 2, 2, 6), (6, 1, 8), (12, 4)][rng.integers(7)]
         moved, expected = (
-            S.moved("reshape", {"shape": shape}, array.shape, array.strides),
+            views.moved(primitives.reshape, {"shape": shape}, array.shape, array.strides),
             array.reshape(shape),
         )
         assert (moved is not None) == np.shares_memory(array, expected)

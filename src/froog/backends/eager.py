@@ -9,15 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from froog.backends.base import Backend, DeviceBuffer, Program
+from froog.compiler import views
+from froog.compiler.interface import Backend, DeviceBuffer, Program
 from froog.compiler.pipeline import compile_graph
 from froog.compiler.plan import View
 from froog.core import devices
+from froog.core import primitives as P
 from froog.core.autograd import Primitive
 from froog.core.dtypes import DType
 from froog.core.shapes import Buffer, Shape
 from froog.core.tensor import wrap
-from froog.support import strides as S
 from froog.transforms.graph import Graph
 from froog.transforms.tracing import DeviceMismatch, Placeholder, Tracer
 
@@ -33,24 +34,24 @@ def _scalar(backend: Backend, dtype: DType, bits: bytes) -> Buffer:
 
 
 def run(primitive: Primitive, buffers: Sequence[Buffer], params: dict[str, Any]) -> Any:
-    name, first = primitive.name, buffers[0]
+    first = buffers[0]
     for buffer in buffers:
         if type(buffer) is Placeholder:
             raise buffer.escaped()
         if buffer.device != first.device:
-            raise DeviceMismatch(name, [first.device, buffer.device])
-    if name in ("stop_gradient", "barrier"):
+            raise DeviceMismatch(primitive.name, [first.device, buffer.device])
+    if primitive in (P.stop_gradient, P.barrier):
         return first
-    if name == "transfer":
+    if primitive is P.transfer:
         array = np.asarray(first)
         return array if params["device"] == "cpu" else devices.get(params["device"]).upload(array)
     if type(first) is np.ndarray:
         return _on_cpu(primitive, buffers, params)
 
     backend = first.backend
-    if name == "host":
+    if primitive is P.host:
         return tuple(map(backend.upload, primitive.evaluate([*map(np.asarray, buffers)], params)))
-    if name in S.STRIDED and (view := _view(primitive, first.shape, first.strides, *params.items())):
+    if primitive in views.STRIDED and (view := _view(primitive, first.shape, first.strides, *params.items())):
         shape, strides, offset = view
         return DeviceBuffer(backend, first.allocation, shape, first.dtype, strides, first.offset + offset)
     specs = tuple([(buffer.shape, buffer.dtype, buffer.strides) for buffer in buffers])
@@ -75,20 +76,18 @@ def _on_cpu(primitive: Primitive, arrays: Sequence[np.ndarray], params: dict[str
 def _view(primitive: Primitive, shape: Shape, strides: Shape, *items: Any) -> tuple[Shape, Shape, int] | None:
     params = dict(items)
     result, _ = primitive.infer(primitive.name, np.broadcast_to(False, shape), **params)
-    moved = S.moved(primitive.name, params, shape, strides)
+    moved = views.moved(primitive, params, shape, strides)
     return moved and (result, moved[0], moved[1] if math.prod(result) else 0)
 
 
 class _Operation:
-    def __init__(
-        self, backend: Backend, program: Program, constants: list[Buffer], outputs: list[View], several: bool
-    ) -> None:
-        self.empty, self.program, self.constants, self.several = backend.empty, program, constants, several
+    def __init__(self, backend: Backend, program: Program, outputs: list[View], several: bool) -> None:
+        self.empty, self.program, self.several = backend.empty, program, several
         self.outputs = [(view.shape, view.storage.dtype, view.strides) for view in outputs]
 
     def __call__(self, buffers: Sequence[Buffer]) -> Any:
         results = [self.empty(*output) for output in self.outputs]
-        self.program.run([*buffers, *self.constants, *results])
+        self.program.run([*buffers, *results])
         return tuple(results) if self.several else results[0]
 
 
@@ -102,5 +101,4 @@ def _operation(backend: Backend, primitive: Primitive, specs: Any, *items: Any) 
     plan = compile_graph(
         Graph(tracer.nodes, tracer.inputs, outputs, any_order=len(outputs), eager=True), backend
     )
-    constants = [backend.upload(array) for array in tracer.constants.values()]
-    return _Operation(backend, backend.build(plan), constants, plan.outputs, several)
+    return _Operation(backend, backend.build(plan), plan.outputs, several)

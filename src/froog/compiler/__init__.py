@@ -1,4 +1,4 @@
-"""The compiler. Internal: users meet it only as `froog.jit`.
+"""The compiler: a graph goes in, and a `Plan` for a back end comes out. `pipeline.py` lists the passes.
 
-trace -> simplify -> layout -> fuse -> memory, after which a back end renders and runs the `Plan`.
+Internal: users meet it only as `froog.jit`.
 """

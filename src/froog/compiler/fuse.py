@@ -7,21 +7,25 @@ optimizer updates, epilogues of products, reductions with what feeds them, and w
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 from froog.compiler import index as ix
 from froog.compiler.formulas import Formulas
 from froog.compiler.index import Atom, Index
-from froog.compiler.layout import as_strided
+from froog.compiler.interface import Backend
 from froog.compiler.lower import Cell, Conflict, Lowering, address, is_row_reduction, order
 from froog.compiler.materialize import frozen_nodes, materialize
 from froog.compiler.plan import Call, Expr, Kernel, Plan, Step, Storage, Store, View, reachable
+from froog.compiler.views import as_strided
+from froog.core import primitives as P
 from froog.core.dtypes import is_float
-from froog.transforms.graph import Graph, Node, base
-
-if TYPE_CHECKING:
-    from froog.backends.base import Backend
+from froog.core.records import (
+    CHECKS,
+    SEQUENTIAL,
+    Op,
+)
+from froog.transforms.graph import INPUT, PICK, Graph, Node, base, picks
 
 _MOST_EXPRESSIONS = 400
 _COLUMNS, _FEWEST_ROWS = range(16, 4097), 512  # for summing columns while walking rows
@@ -54,17 +58,15 @@ class _Fusion:
         self.groups: list[_Group] = []
         self.made_by: dict[Node, _Group] = {}
         self.readers: dict[Node, list[_Group]] = {node: [] for node in self.sources}
-        self.picks = {
-            (node.inputs[0], node.params["index"]): node for node in graph.nodes if node.op == "pick"
-        }
+        self.picks = {(node.inputs[0], node.params["index"]): node for node in graph.nodes if node.op is PICK}
 
     def plan(self) -> Plan:
         # Index checks and scalars that need only inputs go first: a bad label then stops the step before
         # it has changed anything, and an optimizer's update need not wait for its step size.
         early = set(self.graph.inputs)
         for node, sources in self.sources.items():
-            small = node.op == "check_index" or node.size == 1 and node not in self.overwrites
-            if small and not node.is_call and node.op != "pick" and sources <= early:
+            small = node.op.effect == CHECKS or node.size == 1 and node not in self.overwrites
+            if small and not node.is_call and node.op is not PICK and sources <= early:
                 early.add(node)
         for node in sorted(self.sources, key=lambda node: node not in early):
             self.schedule(node)
@@ -78,24 +80,24 @@ class _Fusion:
         return plan
 
     def schedule(self, node: Node) -> None:
-        if node.op == "pick":
+        if node.op is PICK:
             self.made_by[node] = self.made_by[node.inputs[0]]
         elif node.is_call:
             self.add_call(node)
-        elif node.op == "input" or node.size == 0:
+        elif node.op is INPUT or node.size == 0:
             return
-        elif node.op in ("concat", "scatter", "cumsum"):
-            getattr(self, "add_" + node.op)(node)
+        elif node.op.kind == SEQUENTIAL:
+            _SEQUENTIAL[node.op](self, node)
         elif not any(self.join(node, group) for group in self.candidates(node)):
             size = node.inputs[0].size if is_row_reduction(node) else node.size
             group = self.start(node, Kernel(size, line=node.line))
             joined = self.join(node, group)
             assert joined
-            group.open = node.op != "check_index"
+            group.open = node.op.effect != CHECKS
 
     def candidates(self, node: Node) -> list[_Group]:
         """Kernels that run late enough, and that make or read something that `node` reads."""
-        if node.op in ("barrier", "check_index"):
+        if node.op is P.barrier or node.op.effect == CHECKS:
             return []
         sources = self.sources[node]
         makers = [self.made_by[x] for x in sources if x in self.made_by]
@@ -139,7 +141,7 @@ class _Fusion:
                     raise Conflict
                 summand = lowering.read(x, cell)
                 return kernel.reduced, Store(self.storage[node], address(node, row), summand, per_column=True)
-            value = self.formulas.make("reduce", node.dtype, lowering.read(x, cell), value=node.op)
+            value = self.formulas.make("reduce", node.dtype, lowering.read(x, cell), value=node.op.name)
             return reduced, Store(self.storage[node], address(node, row), value, per_row=True)
         per_row = node.size != kernel.size
         if (
@@ -160,7 +162,7 @@ class _Fusion:
         return (
             sum(store.per_column for store in kernel.stores) < self.backend.most_column_sums
             and not self.graph.eager  # whose kernels cannot know how many sums a thread will hold
-            and node.op == "sum"
+            and node.op is P.sum
             and is_float(node.dtype)
             and node.dtype.itemsize <= 4
             and (kernel.reduced, reduced) == ((ix.digit(1, length),), (ix.digit(length, rows),))
@@ -215,8 +217,7 @@ class _Fusion:
         """One result of a call. Those that nothing reads still need somewhere to go."""
         if (node, number) in self.picks:
             return self.picks[node, number]
-        assert node.results is not None
-        unused = Node("pick", (node,), *node.results[number])
+        unused = picks(node)[number]
         unused.strides = node.params["layout"].strides(number, unused.shape)
         self.storage[unused] = Storage(unused.size, unused.dtype)
         return unused
@@ -259,6 +260,13 @@ class _Fusion:
         self.add_alone(
             node, Kernel(node.size, "scan", _digits(cell, (node.params["axis"],)), [store]), lowering
         )
+
+
+_SEQUENTIAL: dict[Op, Callable[[_Fusion, Node], None]] = {
+    P.concat: _Fusion.add_concat,
+    P.scatter: _Fusion.add_scatter,
+    P.cumsum: _Fusion.add_cumsum,
+}
 
 
 def fuse(graph: Graph, backend: Backend) -> Plan:

@@ -7,14 +7,16 @@ so a network changes layout once on the way in and once on the way out.
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
+from froog.compiler.interface import Backend
+from froog.compiler.views import as_strided, moved, strides_of
+from froog.core import primitives as P
+from froog.core.records import (
+    REDUCTION,
+)
 from froog.core.shapes import Shape
 from froog.support import strides as S
-from froog.transforms.graph import REDUCTIONS, VIEWS, Graph, Node, base
-
-if TYPE_CHECKING:
-    from froog.backends.base import Backend
+from froog.transforms.graph import CONSTANT, COPY, INPUT, PICK, TAPS, Graph, Node, base
 
 
 def layout(graph: Graph, backend: Backend) -> Graph:
@@ -29,7 +31,7 @@ def layout(graph: Graph, backend: Backend) -> Graph:
     taken: set[Node] = set(graph.inputs)
 
     def copy(x: Node, order: S.Order | None) -> Node:
-        nodes.append(Node("copy", (x,), x.shape, x.dtype, {}, x.line, strides=S.dense(x.shape, order)))
+        nodes.append(Node(COPY, (x,), x.shape, x.dtype, {}, x.line, strides=S.dense(x.shape, order)))
         return nodes[-1]
 
     def arranged(x: Node, order: S.Order | None) -> Node:
@@ -37,31 +39,31 @@ def layout(graph: Graph, backend: Backend) -> Graph:
         view = as_strided(x)
         if view is not None and (order is None or S.is_dense(x.shape, view[0], order)):
             return x
-        order = S.order_of(x.shape, _strides(x)) if order is None else order
+        order = S.order_of(x.shape, strides_of(x)) if order is None else order
         if (x, order) not in copies:
             copies[x, order] = copy(x, order)
         return copies[x, order]
 
     for old in graph.nodes:
-        node = new[old] = old if old.op == "input" else old.on(*(new[x] for x in old.inputs))
+        node = new[old] = old if old.op is INPUT else old.on(*(new[x] for x in old.inputs))
         if node.is_call:
             needs = backend.layout(node, [as_strided(x) for x in node.inputs])
             node.inputs = tuple(arranged(x, order) for x, order in zip(node.inputs, needs.operands))
             node.params = {**node.params, "layout": needs}
             node.strides = () if node.results is not None else S.dense(node.shape, needs.results[0])
-        elif node.op == "pick":
+        elif node.op is PICK:
             node.strides = S.dense(node.shape, node.inputs[0].params["layout"].results[node.params["index"]])
-        elif node.op in VIEWS:
+        elif node.is_view:
             node.strides = _view_strides(node)
-        elif node.op != "input":
-            free = node.op in REDUCTIONS or old not in returned
+        elif node.op is not INPUT:
+            free = node.op.kind == REDUCTION or old not in returned
             node.strides = S.dense(node.shape, _natural_order(node) if free else None)
         nodes.append(node)
 
         # An output is a buffer of its own: never an input, a part of something, or another output.
         for slot in slots.get(old, ()):
             view, whole = as_strided(node), base(node)
-            order = S.order_of(node.shape, _strides(node)) if slot < graph.any_order else None
+            order = S.order_of(node.shape, strides_of(node)) if slot < graph.any_order else None
             fits = (
                 view and view[1] == 0 and whole.size == node.size and S.is_dense(node.shape, view[0], order)
             )
@@ -70,28 +72,8 @@ def layout(graph: Graph, backend: Backend) -> Graph:
     return replace(graph, nodes=nodes, outputs=[outputs[slot] for slot in range(len(outputs))])
 
 
-def as_strided(node: Node) -> tuple[Shape, int] | None:
-    """The strides and the offset of `node` within its `base`, unless no strides can describe it."""
-    chain = []
-    while node.op in VIEWS:
-        chain.append(node)
-        node = node.inputs[0]
-    strides, offset = _strides(node), 0
-    for view in reversed(chain):
-        step = S.moved(view.op, view.params, view.inputs[0].shape, strides)
-        if step is None:
-            return None
-        strides, offset = step[0], offset + step[1]
-    return strides, offset
-
-
-def _strides(node: Node) -> Shape:
-    assert node.strides is not None
-    return node.strides
-
-
 def _whole(node: Node) -> Node:
-    while node.op == "reshape":
+    while node.op is P.reshape:
         node = node.inputs[0]
     return node
 
@@ -99,13 +81,13 @@ def _whole(node: Node) -> Node:
 def _view_strides(node: Node) -> Shape:
     """For a view these only tell which axes run fastest underneath."""
     (x,) = node.inputs
-    if node.op == "pad":
-        return S.dense(node.shape, S.order_of(x.shape, _strides(x)))
-    if node.op == "taps":
+    if node.op is P.pad:
+        return S.dense(node.shape, S.order_of(x.shape, strides_of(x)))
+    if node.op is TAPS:
         rank = len(node.shape) - len(node.params["stride"])
-        *slow, fastest = S.order_of(x.shape[:rank], _strides(x)[:rank])
+        *slow, fastest = S.order_of(x.shape[:rank], strides_of(x)[:rank])
         return S.dense(node.shape, (*slow, *range(rank, len(node.shape)), fastest))
-    step = S.moved(node.op, node.params, x.shape, _strides(x))
+    step = moved(node.op, node.params, x.shape, strides_of(x))
     return S.dense(node.shape) if step is None else step[0]
 
 
@@ -114,9 +96,9 @@ def _natural_order(node: Node) -> S.Order:
     row_major = tuple(range(len(node.shape)))
     best, best_rank = row_major, (0, False)
     for x in node.inputs:
-        if len(x.shape) == len(node.shape) and base(x).op not in ("constant", "iota"):
-            order = S.order_of(x.shape, _strides(x))
-            axes = sum(size > 1 and stride != 0 for size, stride in zip(x.shape, _strides(x)))
+        if len(x.shape) == len(node.shape) and base(x).op not in (CONSTANT, P.iota):
+            order = S.order_of(x.shape, strides_of(x))
+            axes = sum(size > 1 and stride != 0 for size, stride in zip(x.shape, strides_of(x)))
             if (rank := (axes, order != row_major)) > best_rank:
                 best, best_rank = order, rank
     return best

@@ -9,12 +9,19 @@ from froog.compiler import index as ix
 from froog.compiler.formulas import Formulas
 from froog.compiler.index import Atom, Index
 from froog.compiler.plan import Expr, Storage
+from froog.compiler.views import STRIDED, strides_of
 from froog.core import dtypes
+from froog.core import primitives as P
+from froog.core.records import (
+    FENCES,
+    REDUCTION,
+    Op,
+)
 from froog.support import strides as S
-from froog.transforms.graph import REDUCTIONS, Node
+from froog.transforms.graph import CONSTANT, TAPS, Node
 
 Cell = tuple[Index, ...]  # one index for each axis
-_COMBINE = {"sum": "add", "max": "maximum", "min": "minimum"}
+_COMBINE: dict[Op, str] = {P.sum: "add", P.max: "maximum", P.min: "minimum"}
 
 
 class Conflict(Exception):  # noqa: N818
@@ -22,18 +29,16 @@ class Conflict(Exception):  # noqa: N818
 
 
 def order(node: Node) -> S.Order:
-    assert node.strides is not None
-    return S.order_of(node.shape, node.strides)
+    return S.order_of(node.shape, strides_of(node))
 
 
 def address(node: Node, cell: Cell) -> Index:
-    assert node.strides is not None
-    return ix.combine(cell, node.strides)
+    return ix.combine(cell, strides_of(node))
 
 
 def is_row_reduction(node: Node) -> bool:
     """Reductions over a few cells, such as a pooling window, are written out as plain formulas instead."""
-    return node.op in REDUCTIONS and node.inputs[0].size > 9 * node.size
+    return node.op.kind == REDUCTION and node.inputs[0].size > 9 * node.size
 
 
 class Lowering:
@@ -53,7 +58,7 @@ class Lowering:
         self._known: dict[tuple[Node, Cell], Expr] = {}
 
     def read(self, node: Node, cell: Cell) -> Expr:
-        while node.op in S.STRIDED:
+        while node.op in STRIDED:
             node, cell = node.inputs[0], _source_cell(node, cell)
         if (node, cell) not in self._known:
             self._known[node, cell] = (
@@ -72,28 +77,28 @@ class Lowering:
 
     def compute(self, node: Node, cell: Cell) -> Expr:
         f, op, params = self.f, node.op, node.params
-        if op == "constant":
+        if op is CONSTANT:
             return f.constant(params["value"], node.dtype)
-        if op == "iota":
+        if op is P.iota:
             return f.make("index", node.dtype, index=cell[0])
-        if op == "pad":
+        if op is P.pad:
             return self._pad(node, cell)
-        if op == "taps":
+        if op is TAPS:
             return self._taps(node, cell)
-        if op == "gather":
+        if op is P.gather:
             return self.read(node.inputs[0], self.redirected(node, cell))
-        if op in REDUCTIONS:
+        if op.kind == REDUCTION:
             return self._unrolled(node, cell)
         args = [self.read(x, cell) for x in node.inputs]
-        if op in ("copy", "barrier"):
+        if op.effect == FENCES:
             return args[0]
-        if op == "cast":
+        if op is P.cast:
             return f.cast(args[0], node.dtype)
-        if op == "bitcast":
-            return f.make(op, node.dtype, *args)
-        if op == "check_index":
-            return f.make(op, node.dtype, *args, value=(params["size"], params["what"]))
-        return f(op, *args)
+        if op is P.bitcast:
+            return f.make(op.name, node.dtype, *args)
+        if op is P.check_index:
+            return f.make(op.name, node.dtype, *args, value=(params["size"], params["what"]))
+        return f(op.name, *args)
 
     def redirected(self, node: Node, cell: Cell) -> Cell:
         """`cell`, with the position that a gather's or scatter's index holds there."""
@@ -147,18 +152,18 @@ class Lowering:
 def _source_cell(view: Node, cell: Cell) -> Cell:
     """The cell of a view's input that `cell` of the view shows."""
     before, params = view.inputs[0].shape, view.params
-    if view.op == "permute":
+    if view.op is P.permute:
         return tuple(cell[params["axes"].index(axis)] for axis in range(len(cell)))
-    if view.op == "broadcast":
+    if view.op is P.broadcast:
         return tuple(
             Index() if size == 1 else at for size, at in zip(before, cell[len(cell) - len(before) :])
         )
-    if view.op == "slice":
+    if view.op is P.slice:
         return tuple(
             ix.combine([at], [step], start)
             for at, start, step in zip(cell, params["starts"], params["steps"])
         )
-    if view.op == "windows":
+    if view.op is P.windows:
         lead = len(before) - len(params["size"])
         pairs = zip(cell[lead:], cell[len(before) :], params["stride"])
         return *cell[:lead], *(ix.combine([window, tap], [step, 1]) for window, tap, step in pairs)

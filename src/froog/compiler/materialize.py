@@ -4,14 +4,17 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from froog.transforms.graph import CELLWISE, VIEWS, Graph, Node, base
+from froog.core import primitives as P
+from froog.core.records import (
+    ELEMENTWISE,
+    LOOKUP,
+)
+from froog.transforms.graph import CONSTANT, INPUT, Graph, Node, base
 
 _LARGEST_FORMULA = 48  # nodes
 _LARGEST_RECOMPUTED = 16
-_SLOW = frozenset(
-    {"power", "random_bits", "sin", "cos", "atan2", "log1p", "expm1", "floor_divide", "remainder"}
-)
-_TRIVIAL = frozenset({"constant", "iota", "cast", "negative", "add", "subtract", "multiply", "less", "equal"})
+_SLOW = {P.power, P.random_bits, P.sin, P.cos, P.atan2, P.log1p, P.expm1, P.floor_divide, P.remainder}
+_TRIVIAL = {CONSTANT, P.iota, P.cast, P.negative, P.add, P.subtract, P.multiply, P.less, P.equal}
 
 
 @dataclass
@@ -27,7 +30,7 @@ def frozen_nodes(graph: Graph) -> set[Node]:
     frozen = {graph.inputs[slot] for slot in graph.frozen}
     outputs = {base(node) for node in graph.outputs}
     for node in graph.nodes if frozen else ():
-        fixed = node.op not in ("input", "host") and node.results is None and node not in outputs
+        fixed = node.op is not INPUT and node.results is None and node not in outputs
         if fixed and all(x in frozen for x in node.inputs):
             frozen.add(node)
     return frozen
@@ -39,11 +42,11 @@ def materialize(graph: Graph, frozen: set[Node], most_buffers: int) -> dict[Node
     repeated: set[Node] = set()  # their cells are read more than once by one user
     needed = {base(node) for node in graph.outputs}
     for node in graph.nodes:
-        for position, x in enumerate(node.inputs if node.op not in VIEWS else ()):
+        for position, x in enumerate(node.inputs if not node.is_view else ()):
             users[base(x)].add(node)
             if node.is_call:
                 needed.add(base(x))
-            if _repeats(x) or node.op == "gather" and position == 0 and node.size > x.size:
+            if _repeats(x) or node.op is P.gather and position == 0 and node.size > x.size:
                 repeated.add(base(x))
 
     stored: set[Node] = set()
@@ -80,21 +83,21 @@ def materialize(graph: Graph, frozen: set[Node], most_buffers: int) -> dict[Node
             return False  # a float32 step between 16-bit tensors
         inner = [large[0], *(x for x in formula.inlined if x is not node and x.size >= node.size)]
         return (
-            large[0].op != "input"
+            large[0].op is not INPUT
             and large[0] not in needed
             and all(users[x] <= formula.inlined for x in inner)
         )
 
     for node in graph.nodes:
-        if node.op in VIEWS:
+        if node.is_view:
             continue
         formula = formula_of(node)
-        if len(formula.sources) >= most_buffers and not node.is_call and node.op != "concat":
+        if len(formula.sources) >= most_buffers and not node.is_call and node.op is not P.concat:
             for x in map(base, node.inputs):
                 if len(formulas[x].sources) > 1:
                     store(x)
             formula = formula_of(node)
-        inlinable = node.op in CELLWISE and node.op not in ("copy", "barrier", "check_index")
+        inlinable = node.op.kind in (ELEMENTWISE, LOOKUP) and not node.op.effect
         if not inlinable or node in needed:
             store(node)
         elif not worth_storing(node, formula):
@@ -116,14 +119,14 @@ def _in_order(graph: Graph, stored: set[Node]) -> dict[Node, frozenset[Node]]:
 
 
 def _widens(node: Node) -> bool:
-    if node.op != "cast" or node.inputs[0].op in VIEWS:
+    if node.op is not P.cast or node.inputs[0].is_view:
         return False
     return node.dtype.itemsize > node.inputs[0].dtype.itemsize
 
 
 def _repeats(view: Node) -> bool:
-    while view.op in VIEWS:
-        if view.op in ("broadcast", "windows") and view.size > view.inputs[0].size:
+    while view.is_view:
+        if view.op in (P.broadcast, P.windows) and view.size > view.inputs[0].size:
             return True
         view = view.inputs[0]
     return False

@@ -1,9 +1,13 @@
 """The passes, in order."""
 
 import gc
+import os
+from collections.abc import Callable
 
-from froog.backends.base import Backend
+from froog.compiler import verify
+from froog.compiler.expand import expand
 from froog.compiler.fuse import fuse
+from froog.compiler.interface import Backend
 from froog.compiler.layout import layout
 from froog.compiler.memory import plan_memory
 from froog.compiler.plan import Plan
@@ -22,9 +26,19 @@ def compile_graph(graph: Graph, backend: Backend) -> Plan:
 
 
 def _passes(graph: Graph, backend: Backend) -> Plan:
-    graph = transpose_products(graph.pruned())
-    graph = backend.combine(simplify(graph, backend))
-    graph = layout(graph, backend)
-    plan = plan_memory(backend.schedule(fuse(graph, backend)), graph.updates, backend.smallest_cell)
+    passes: dict[str, Callable[[Graph], Graph]] = {
+        "expand": lambda graph: expand(graph, backend.offers),
+        "transpose_products": transpose_products,
+        "simplify": lambda graph: simplify(graph, backend.rewrite),
+        "combine": backend.combine,
+        "layout": lambda graph: layout(graph, backend),
+    }
+    verifying = os.environ.get("FROOG_VERIFY") == "1"
+    for name, transform in passes.items():
+        graph = verify.checked(name, transform, graph) if verifying else transform(graph)
+    plan = backend.schedule(fuse(graph, backend))
+    if verifying:
+        verify.check_plan(plan)
+    plan = plan_memory(plan, graph.updates, backend.smallest_cell)
     plan.eager = graph.eager
     return plan

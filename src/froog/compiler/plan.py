@@ -9,6 +9,9 @@ from typing import Any
 
 from froog.compiler.index import Atom, Index, digit
 from froog.core.dtypes import DType
+from froog.core.records import (
+    Op,
+)
 from froog.core.shapes import Shape
 
 
@@ -123,14 +126,14 @@ class Kernel:
 
 @dataclass(eq=False)
 class Call:
-    """One of the back end's own kernels. "host" is `params["function"]`, on NumPy arrays.
+    """One of the back end's own kernels. `host` is `params["function"]`, on NumPy arrays.
 
     With an `epilogue`, the call's result may never reach memory: it is the expression "result" of a map
     kernel, whose positions run over the result in the order that `outputs[0].strides` gives. Only the
     epilogue writes then, and `outputs[0].storage` exists only if the epilogue has a store to it.
     """
 
-    op: str
+    op: Op
     params: dict[str, Any]
     inputs: list[View]
     outputs: list[View]

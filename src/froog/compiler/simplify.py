@@ -4,26 +4,32 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Collection
-from typing import TYPE_CHECKING, Any
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from froog.core import dtypes, primitives
+from froog.compiler.views import STRIDED
+from froog.core import dtypes, shapes
+from froog.core import primitives as P
+from froog.core.autograd import Primitive
+from froog.core.records import (
+    CALLS_PYTHON,
+    ELEMENTWISE,
+    FENCES,
+    Op,
+)
 from froog.core.shapes import Shape
-from froog.transforms.graph import CELLWISE, REDUCTIONS, VIEWS, Graph, Node, constant
+from froog.transforms.graph import CONSTANT, TAPS, Graph, Node, constant
 
-if TYPE_CHECKING:
-    from froog.backends.base import Backend
-
-_NEVER_MERGED = frozenset({"host", "barrier"})
-_FOLDABLE = CELLWISE - {"constant", "iota", "gather", "check_index", "copy"}
+Rewrite = Callable[[Node, "Builder"], Node | None]
 
 
 class Builder:
     """Adds nodes to a new graph, each in its simplest form, and never the same one twice."""
 
-    def __init__(self, backend: Backend, frozen: Collection[Node] = ()) -> None:
-        self.backend = backend
+    def __init__(self, rewrite: Rewrite, frozen: Collection[Node] = ()) -> None:
+        self.rewrite = rewrite  # the back end's say on each call
         self.frozen = frozen  # inputs that rarely change, and so are worth preparing
         self.nodes: list[Node] = []
         self._known: dict[Any, Node] = {}
@@ -31,7 +37,7 @@ class Builder:
 
     def add(self, node: Node) -> Node:
         self._line = node.line = node.line or self._line
-        if node.op in _NEVER_MERGED:
+        if node.op.effect in (FENCES, CALLS_PYTHON):
             self.nodes.append(node)
             return node
         params = tuple((name, _hashable(value)) for name, value in sorted(node.params.items()))
@@ -39,27 +45,28 @@ class Builder:
         if key not in self._known:
             simpler = _fold(self, node) or _RULES.get(node.op, lambda *_: None)(self, node)
             if simpler is None and node.is_call:
-                simpler = self.backend.rewrite(node, self)
+                simpler = self.rewrite(node, self)
             if simpler is None:
                 self.nodes.append(node)
             self._known[key] = simpler or node
         return self._known[key]
 
-    def op(self, op: str, *inputs: Node, **params: Any) -> Node:
-        """Add one of the primitives."""
-        shape, dtype = getattr(primitives, op).infer(op, *inputs, **params)
+    def op(self, op: Op, *inputs: Node, **params: Any) -> Node:
+        """Add an operation that has a shape rule."""
+        assert op.infer is not None
+        shape, dtype = op.infer(op.name, *inputs, **params)
         return self.add(Node(op, inputs, shape, dtype, params))
 
     def constant(self, value: Any, like: Node) -> Node:
         return self.add(constant(value, like.shape, like.dtype))
 
     def swap(self, x: Node) -> Node:
-        return self.op("permute", x, axes=_swapped(len(x.shape)))
+        return self.op(P.permute, x, axes=_swapped(len(x.shape)))
 
 
-def simplify(graph: Graph, backend: Backend) -> Graph:
-    builder = Builder(backend, {graph.inputs[slot] for slot in graph.frozen})
-    return graph.pruned().rewritten(builder.add, builder.nodes).pruned()
+def simplify(graph: Graph, rewrite: Rewrite) -> Graph:
+    builder = Builder(rewrite, {graph.inputs[slot] for slot in graph.frozen})
+    return graph.rewritten(builder.add, builder.nodes).pruned()
 
 
 def _hashable(value: Any) -> Any:
@@ -72,24 +79,24 @@ def _swapped(rank: int) -> Shape:
 
 
 def _holds(node: Node, value: float) -> bool:
-    return node.op == "constant" and bool(node.params["value"] == value)
+    return node.op is CONSTANT and bool(node.params["value"] == value)
 
 
 def _fold(build: Builder, node: Node) -> Node | None:
     """Operations on constants and on empty tensors."""
-    if node.op == "constant" or node.results is not None:
+    if node.op is CONSTANT or node.results is not None:
         return None
     if node.size == 0:
         return build.constant(0, node)
-    if node.op not in ("concat", "scatter") and any(x.size == 0 and not x.results for x in node.inputs):
+    if node.op not in (P.concat, P.scatter) and any(x.size == 0 and not x.results for x in node.inputs):
         return build.constant(node.params.get("value", 0), node)
-    if not node.inputs or any(x.op != "constant" for x in node.inputs):
+    if not node.inputs or any(x.op is not CONSTANT for x in node.inputs):
         return None
     values = [x.params["value"] for x in node.inputs]
-    if node.op in VIEWS - {"pad", "taps"}:
+    if node.op in STRIDED:
         return build.constant(values[0], node)
-    if node.op in _FOLDABLE:
-        return build.constant(getattr(primitives, node.op).evaluate(values, node.params), node)
+    if isinstance(node.op, Primitive) and node.op.kind == ELEMENTWISE and not node.op.effect:
+        return build.constant(node.op.evaluate(values, node.params), node)
     return None
 
 
@@ -98,7 +105,7 @@ def _same_shape(build: Builder, node: Node) -> Node | None:
     (x,) = node.inputs
     if x.shape == node.shape and all(step == 1 for step in node.params.get("steps", ())):
         return x
-    if x.op == node.op and node.op in ("reshape", "broadcast"):
+    if x.op == node.op and node.op in (P.reshape, P.broadcast):
         return build.op(node.op, x.inputs[0], shape=node.shape)
     return None
 
@@ -107,19 +114,19 @@ def _permute(build: Builder, node: Node) -> Node | None:
     (x,), axes = node.inputs, node.params["axes"]
     if axes == tuple(range(len(axes))):
         return x
-    if x.op == "permute":
-        return build.op("permute", x.inputs[0], axes=tuple(x.params["axes"][axis] for axis in axes))
+    if x.op is P.permute:
+        return build.op(P.permute, x.inputs[0], axes=tuple(x.params["axes"][axis] for axis in axes))
     return None
 
 
 def _times_one(build: Builder, node: Node) -> Node | None:
     a, b = node.inputs
-    return a if _holds(b, 1) else b if node.op == "multiply" and _holds(a, 1) else None
+    return a if _holds(b, 1) else b if node.op is P.multiply and _holds(a, 1) else None
 
 
 def _where(build: Builder, node: Node) -> Node | None:
     mask, a, b = node.inputs
-    return (a if mask.params["value"] else b) if mask.op == "constant" else None
+    return (a if mask.params["value"] else b) if mask.op is CONSTANT else None
 
 
 def _reduce(build: Builder, node: Node) -> Node | None:
@@ -138,7 +145,7 @@ def _concat(build: Builder, node: Node) -> Node | None:
     parts = [part for part in node.inputs if part.size]
     if len(parts) == 1:
         return parts[0]
-    return build.op("concat", *parts, **node.params) if len(parts) < len(node.inputs) else None
+    return build.op(P.concat, *parts, **node.params) if len(parts) < len(node.inputs) else None
 
 
 def _scatter(build: Builder, node: Node) -> Node | None:
@@ -149,13 +156,13 @@ def _scatter(build: Builder, node: Node) -> Node | None:
     if not _holds(x, 0) or index.shape[axis] != 1:
         return None
     narrow = dtypes.int32 if x.shape[axis] < 2**31 else dtypes.int64
-    line = build.add(Node("iota", (), (x.shape[axis],), narrow))
-    line = build.op("reshape", line, shape=line.shape + (1,) * (len(x.shape) - axis - 1))
+    line = build.add(Node(P.iota, (), (x.shape[axis],), narrow))
+    line = build.op(P.reshape, line, shape=line.shape + (1,) * (len(x.shape) - axis - 1))
     line, index, updates = (
-        build.op("broadcast", part, shape=x.shape)
-        for part in (line, build.op("cast", index, dtype=narrow), updates)
+        build.op(P.broadcast, part, shape=x.shape)
+        for part in (line, build.op(P.cast, index, dtype=narrow), updates)
     )
-    return build.op("where", build.op("equal", line, index), updates, x)
+    return build.op(P.where, build.op(P.equal, line, index), updates, x)
 
 
 def _overlap_add(build: Builder, node: Node) -> Node:
@@ -165,22 +172,22 @@ def _overlap_add(build: Builder, node: Node) -> Node:
     """
     (x,), stride = node.inputs, node.params["stride"]
     covering = tuple(math.ceil(size / step) for size, step in zip(x.shape[-len(stride) :], stride))
-    taps = build.add(Node("taps", (x,), node.shape + covering, node.dtype, {"stride": stride}))
-    total = build.op("sum", taps, axes=tuple(range(len(node.shape), len(taps.shape))))
-    return build.op("reshape", total, shape=node.shape)
+    taps = build.add(Node(TAPS, (x,), node.shape + covering, node.dtype, {"stride": stride}))
+    total = build.op(P.sum, taps, axes=tuple(range(len(node.shape), len(taps.shape))))
+    return build.op(P.reshape, total, shape=node.shape)
 
 
-_RULES: dict[str, Callable[[Builder, Node], Node | None]] = {
-    **dict.fromkeys(("reshape", "broadcast", "slice", "pad"), _same_shape),
-    **dict.fromkeys(("multiply", "divide"), _times_one),
-    **dict.fromkeys(REDUCTIONS, _reduce),
-    "cast": lambda build, node: node.inputs[0] if node.inputs[0].dtype == node.dtype else None,
-    "permute": _permute,
-    "where": _where,
-    "check_index": _check_index,
-    "concat": _concat,
-    "scatter": _scatter,
-    "overlap_add": _overlap_add,
+_RULES: dict[Op, Callable[[Builder, Node], Node | None]] = {
+    **dict.fromkeys((P.reshape, P.broadcast, P.slice, P.pad), _same_shape),
+    **dict.fromkeys((P.multiply, P.divide), _times_one),
+    **dict.fromkeys((P.sum, P.max, P.min), _reduce),
+    P.cast: lambda build, node: node.inputs[0] if node.inputs[0].dtype == node.dtype else None,
+    P.permute: _permute,
+    P.where: _where,
+    P.check_index: _check_index,
+    P.concat: _concat,
+    P.scatter: _scatter,
+    P.overlap_add: _overlap_add,
 }
 
 
@@ -191,27 +198,28 @@ def transpose_products(graph: Graph) -> Graph:
         uses[source] += 1
     turned: dict[Node, Node] = {}
     for node in graph.nodes:
-        if node.op == "permute" and node.params["axes"] == _swapped(len(node.shape)):
+        if node.op is P.permute and node.params["axes"] == _swapped(len(node.shape)):
             (product,) = node.inputs
-            if product.op == "matmul" and uses[product] == 1:
+            if product.op is P.matmul and uses[product] == 1:
                 turned[product] = node
-            while product.op == "cast":
+            while product.op is P.cast:
                 product = product.inputs[0]
-            if product.op == "permute" and turned.get(product.inputs[0]) is product:
+            if product.op is P.permute and turned.get(product.inputs[0]) is product:
                 del turned[product.inputs[0]]  # it is turned back, as for `linear(x, weight.T)`
-    nodes = []
-    for node in graph.nodes:
-        if node in turned:
-            wanted = turned[node]
-            b, a = (
-                Node(
-                    "permute", (x,), tuple(x.shape[i] for i in wanted.params["axes"]), x.dtype, wanted.params
-                )
-                for x in node.inputs
-            )
-            node.inputs, node.shape = (a, b), wanted.shape
-            wanted.op, wanted.params = "reshape", {"shape": wanted.shape}
+    if not turned:
+        return graph
+    nodes: list[Node] = []
+    new: dict[Node, Node] = {}
+    for old in graph.nodes:
+        node = old.on(*(new[x] for x in old.inputs)) if old.inputs else old
+        if old in turned:
+            axes = _swapped(len(old.shape))
+            b, a = (Node(P.permute, (x,), *shapes.permute("", x, axes), {"axes": axes}) for x in node.inputs)
             nodes += [a, b]
-        nodes.append(node)
-    graph.nodes = nodes
-    return graph
+            node.inputs, node.shape = (a, b), turned[old].shape
+        if old.inputs and old.inputs[0] in turned:
+            new[old] = node.inputs[0]
+        else:
+            new[old] = node
+            nodes.append(node)
+    return replace(graph, nodes=nodes, outputs=[new[node] for node in graph.outputs])

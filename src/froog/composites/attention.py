@@ -5,12 +5,11 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from froog.composites.composite import Composite
+from froog.composites.composite import composite
 from froog.core import dtypes
 from froog.core import primitives as P
 from froog.core.autograd import Pullbacks, Result
 from froog.core.dispatch import context
-from froog.core.shapes import Buffer
 from froog.core.tensor import Tensor
 
 
@@ -22,8 +21,9 @@ def _scores(q: Tensor, k: Tensor, scale: float, causal: bool) -> Tensor:
     return P.where(visible, scores, scores._scalar(-math.inf))
 
 
-def _attention(q: Tensor, k: Tensor, v: Tensor, scale: float, causal: bool) -> tuple[Tensor, Tensor]:
-    """The mixed values, and the log-sum-exp of each row of scores, (B, H, L, 1)."""
+@composite
+def attention(q: Tensor, k: Tensor, v: Tensor, scale: float, causal: bool) -> tuple[Tensor, Tensor]:
+    """The mixed values, and the log-sum-exp of each row of scores, (B, H, L, 1), which has no gradient."""
     scores = _scores(q, k, scale, causal)
     peak = P.max(scores, axes=(3,)).detach()
     weights = P.exp(scores - peak)
@@ -31,21 +31,20 @@ def _attention(q: Tensor, k: Tensor, v: Tensor, scale: float, causal: bool) -> t
     return P.matmul((weights * (1 / total)).astype(v.dtype), v), peak + P.log(total)
 
 
-def _attention_shape(name: str, q: Buffer, k: Buffer, v: Buffer, scale: float, causal: bool) -> Any:
-    rows = q.shape[:-1]
-    return [((*rows, v.shape[-1]), q.dtype), ((*rows, 1), dtypes.promote(q.dtype, dtypes.float32))]
-
-
-def _attention_rule(out: Result, q: Tensor, k: Tensor, v: Tensor, **options: Any) -> Pullbacks:
+@attention.gradient
+def _attention_gradient(out: Result, q: Tensor, k: Tensor, v: Tensor, **options: Any) -> Pullbacks:
     def pullback(g: list[Tensor]) -> Any:
         if context.recording:  # for a higher derivative, spell everything out
-            return _attention_backward(q, k, v, *_attention(q, k, v, **options), g[0], **options)
+            return attention_backward.definition(
+                q, k, v, *attention.definition(q, k, v, **options), g[0], **options
+            )
         return attention_backward(q, k, v, *out(), g[0], **options)
 
     return pullback
 
 
-def _attention_backward(
+@composite
+def attention_backward(
     q: Tensor, k: Tensor, v: Tensor, mixed: Tensor, log_total: Tensor, g: Tensor, scale: float, causal: bool
 ) -> tuple[Tensor, Tensor, Tensor]:
     wide = log_total.dtype
@@ -53,12 +52,3 @@ def _attention_backward(
     mean = P.sum(g.astype(wide) * mixed.astype(wide), axes=(3,))
     scores = (weights * (P.matmul(g, P.swap(v)).astype(wide) - mean) * scale).astype(q.dtype)
     return P.matmul(scores, k), P.matmul(P.swap(scores), q), P.matmul(P.swap(weights.astype(v.dtype)), g)
-
-
-def _attention_backward_shape(name: str, *inputs: Buffer, scale: float, causal: bool) -> Any:
-    return [(x.shape, x.dtype) for x in inputs[:3]]
-
-
-# The log-sum-exp is there for the adjoint's sake: no gradient flows through it.
-attention = Composite(_attention, _attention_shape, _attention_rule)
-attention_backward = Composite(_attention_backward, _attention_backward_shape, None)

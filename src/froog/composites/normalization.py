@@ -3,20 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from typing import Any
 
-from froog.composites.composite import Composite
+from froog.composites.composite import composite
 from froog.core import primitives as P
-from froog.core import shapes
 from froog.core.autograd import Pullbacks, Result
 from froog.core.dispatch import context
-from froog.core.shapes import Buffer, Shape
+from froog.core.shapes import Shape
 from froog.core.tensor import Tensor
-
-
-def _reduced(shape: Shape, axes: Shape) -> Shape:
-    return tuple(1 if axis in axes else size for axis, size in enumerate(shape))
 
 
 def _share(x: Tensor, axes: Shape) -> float:
@@ -27,26 +21,27 @@ def mean(x: Tensor, axes: Shape) -> Tensor:
     return P.sum(x, axes=axes) * _share(x, axes)
 
 
-def _scale_shift(x: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
+def _per_channel(values: Tensor, x: Tensor) -> Tensor:
+    return P.reshape(values, shape=(1, x.shape[1]) + (1,) * (x.ndim - 2))
+
+
+@composite
+def normalize_by(
+    x: Tensor, centre: Tensor, variance: Tensor, weight: Tensor, bias: Tensor, eps: float
+) -> Tensor:
+    """(N, C, ...) by a given mean and variance, then a weight and a bias, each (C,)."""
+    scale = weight / P.sqrt(variance + eps)
+    return scale_shift(x, _per_channel(scale, x), _per_channel(bias - centre * scale, x))
+
+
+@composite
+def scale_shift(x: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
     return x * scale + shift
 
 
-def _scale_shift_rule(out: Result, x: Tensor, scale: Tensor, shift: Tensor) -> Pullbacks:
+@scale_shift.gradient
+def _scale_shift_gradient(out: Result, x: Tensor, scale: Tensor, shift: Tensor) -> Pullbacks:
     return lambda g: g * scale, lambda g: g * x, lambda g: g
-
-
-def _normalize_by(
-    x: Tensor, centre: Tensor, variance: Tensor, weight: Tensor, bias: Tensor, eps: float
-) -> Tensor:
-    scale = weight / P.sqrt(variance + eps)
-    shape = (1, x.shape[1]) + (1,) * (x.ndim - 2)
-    return scale_shift(x, P.reshape(scale, shape=shape), P.reshape(bias - centre * scale, shape=shape))
-
-
-def normalize_by(*tensors: Tensor, eps: float) -> Tensor:
-    """(N, C, ...) by a given mean and variance, then a weight and a bias, each (C,)."""
-    operation: Callable[..., Tensor] = _normalize_by if context.recording else _normalize_by_at_once
-    return operation(*tensors, eps=eps)
 
 
 def _pooled(x: Tensor, groups: int) -> Tensor:
@@ -69,7 +64,8 @@ def _is_uniform(weight: Tensor, axes: Shape) -> bool:
     return all(weight.shape[axis] == 1 for axis in axes)
 
 
-def _normalize(
+@composite
+def normalize(
     x: Tensor, weight: Tensor, bias: Tensor, axes: Shape, eps: float, groups: int = 0
 ) -> tuple[Tensor, ...]:
     """The result, and the mean and variance, through which no gradient flows."""
@@ -79,24 +75,24 @@ def _normalize(
     return scaled + bias, centre, variance
 
 
-def _normalize_shape(name: str, x: Buffer, *_: Buffer, axes: Shape, **options: Any) -> Any:
-    return [(x.shape, x.dtype), *[(_reduced(x.shape, axes), x.dtype)] * 2]
-
-
-def _normalize_rule(
+@normalize.gradient
+def _normalize_gradient(
     out: Result, x: Tensor, weight: Tensor, bias: Tensor, axes: Shape, eps: float, groups: int = 0
 ) -> Pullbacks:
     moments = out()[1:]
 
     def pullback(g: list[Tensor]) -> Any:
         if context.recording:
-            return _normalize_backward(x, weight, *_moments(x, axes, groups), g[0], axes, eps, groups)
+            return normalize_backward.definition(
+                x, weight, *_moments(x, axes, groups), g[0], axes, eps, groups
+            )
         return normalize_backward(x, weight, *moments, g[0], axes=axes, eps=eps, groups=groups)
 
     return pullback
 
 
-def _normalize_backward(
+@composite
+def normalize_backward(
     x: Tensor,
     weight: Tensor,
     centre: Tensor,
@@ -118,13 +114,3 @@ def _normalize_backward(
     unit, weighted = centred * scale, g * weight
     to_x = (weighted - mean(weighted, axes) - unit * mean(weighted * unit, axes)) * scale
     return to_x, P.sum_to(g * unit, weight.shape), P.sum_to(g, weight.shape)
-
-
-def _normalize_backward_shape(name: str, x: Buffer, weight: Buffer, *_: Buffer, **options: Any) -> Any:
-    return [(x.shape, x.dtype), *[(weight.shape, x.dtype)] * 2]
-
-
-scale_shift = Composite(_scale_shift, shapes.elementwise, _scale_shift_rule)
-_normalize_by_at_once = Composite(_normalize_by, lambda name, x, *_, eps: (x.shape, x.dtype), None)
-normalize = Composite(_normalize, _normalize_shape, _normalize_rule)
-normalize_backward = Composite(_normalize_backward, _normalize_backward_shape, None)

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from froog.composites.composite import Composite
-from froog.core import dtypes, shapes
+from froog.composites.composite import composite
+from froog.core import dtypes
 from froog.core import primitives as P
 from froog.core.autograd import Pullbacks, Result
-from froog.core.shapes import Buffer, Shape
+from froog.core.shapes import Shape
 from froog.core.tensor import Tensor
 
 
@@ -45,7 +45,8 @@ def _is_winner(winners: Tensor, size: Shape) -> Tensor:
     return P.reshape(winners, shape=winners.shape + (1,) * len(size)) == _tap_numbers(winners, size)
 
 
-def _max_pool(x: Tensor, size: Shape, **window: Any) -> tuple[Tensor, Tensor]:
+@composite
+def max_pool(x: Tensor, size: Shape, **window: Any) -> tuple[Tensor, Tensor]:
     """The largest value in each window, and the number of the first cell that holds it."""
     lowest = -math.inf if dtypes.is_float(x.dtype) else np.iinfo(x.dtype).min
     taps = window_cells(x, size, **window, value=lowest)
@@ -55,18 +56,14 @@ def _max_pool(x: Tensor, size: Shape, **window: Any) -> tuple[Tensor, Tensor]:
     return P.reshape(best, shape=shape), P.reshape(first, shape=shape)
 
 
-def _max_pool_shape(name: str, x: Buffer, size: Shape, stride: Shape, padding: Any, dilation: Shape) -> Any:
-    extent = with_padding(x.shape, padding)[1][-len(size) :]
-    shape = x.shape[: -len(size)] + shapes.window_counts(name, extent, span(size, dilation), stride)
-    return [(shape, x.dtype), (shape, dtypes.int32)]
-
-
-def _max_pool_rule(out: Result, x: Tensor, **window: Any) -> Pullbacks:
+@max_pool.gradient
+def _max_pool_gradient(out: Result, x: Tensor, **window: Any) -> Pullbacks:
     shape, winners = x.shape, out()[1]
     return lambda g: max_unpool(g[0], winners, shape=shape, **window)
 
 
-def _max_unpool(
+@composite
+def max_unpool(
     g: Tensor, winners: Tensor, shape: Shape, size: Shape, stride: Shape, padding: Any, dilation: Shape
 ) -> Tensor:
     """Each value goes to the cell that won its window."""
@@ -78,7 +75,8 @@ def _max_unpool(
     return P.slice(total, starts=starts, steps=(1,) * g.ndim, shape=shape)
 
 
-def _max_unpool_rule(
+@max_unpool.gradient
+def _max_unpool_gradient(
     out: Result, y: Tensor, winners: Tensor, shape: Shape, size: Shape, **window: Any
 ) -> Pullbacks:
     def from_winners(g: Tensor) -> Tensor:
@@ -86,7 +84,3 @@ def _max_unpool_rule(
         return P.reshape(P.sum(taps, axes=tuple(range(g.ndim, taps.ndim))), shape=winners.shape)
 
     return from_winners, None
-
-
-max_pool = Composite(_max_pool, _max_pool_shape, _max_pool_rule)
-max_unpool = Composite(_max_unpool, shapes.given, _max_unpool_rule)

@@ -13,8 +13,10 @@ from typing import Any
 import numpy as np
 
 import froog.core.tensor as tensors
+from froog.core import shapes
 from froog.core.dispatch import context, using
 from froog.core.dtypes import is_float
+from froog.core.records import ELEMENTWISE, Op
 from froog.core.shapes import Buffer, Shape
 
 # A pullback turns the gradient of a result into that of an input. An operation has one for each input
@@ -72,19 +74,22 @@ class Result:
         return tensors.wrap(self.buffer, self.node())
 
 
-class Primitive:
+class Primitive(Op):
     """An operation that back ends implement: its meaning in NumPy, its result's shape, and its gradient."""
+
+    infer: Callable[..., Any]
 
     def __init__(
         self,
         name: str,
         reference: Callable[..., Any],
-        infer: Callable[..., Any],
+        infer: Callable[..., Any] = shapes.elementwise,
+        kind: str = ELEMENTWISE,
+        effect: str | None = None,
         rule: Callable[..., Pullbacks] | None = None,
     ) -> None:
-        self.name = name
+        super().__init__(name, kind, infer, effect)
         self.reference = reference  # (*arrays, **params) -> array
-        self.infer = infer  # (name, *buffers, **params) -> (shape, dtype), or a clear error
         self.rule = rule  # (result, *tensors, **params) -> pullbacks
 
     def __call__(self, *arguments: tensors.Tensor, **params: Any) -> Any:

@@ -18,16 +18,16 @@ import numpy as np
 
 from froog.core import dtypes, reference, shapes
 from froog.core.autograd import Primitive, Pullbacks, Result
+from froog.core.records import CALLS_PYTHON, CHECKS, FENCES, HEAVY, LOOKUP, MOVEMENT, REDUCTION, SEQUENTIAL
 from froog.core.shapes import Shape
 
 if TYPE_CHECKING:
     from froog.core.tensor import Tensor
 
 
-def primitive(
-    meaning: Callable[..., Any], infer: Callable[..., Any] = shapes.elementwise
-) -> Callable[[Callable[..., Pullbacks]], Primitive]:
-    return lambda rule: Primitive(rule.__name__, meaning, infer, rule)
+def primitive(*record: Any, **named: Any) -> Callable[[Callable[..., Pullbacks]], Primitive]:
+    """Takes what `Primitive` takes, but for the name and the rule: those are the decorated function's."""
+    return lambda rule: Primitive(rule.__name__, *record, **named, rule=rule)  # type: ignore[misc]
 
 
 # Elementwise, without gradients
@@ -35,16 +35,16 @@ def primitive(
 less = Primitive("less", np.less, shapes.comparison)
 less_equal = Primitive("less_equal", np.less_equal, shapes.comparison)
 equal = Primitive("equal", np.equal, shapes.comparison)
-bitwise_and = Primitive("bitwise_and", np.bitwise_and, shapes.elementwise)
-bitwise_or = Primitive("bitwise_or", np.bitwise_or, shapes.elementwise)
-bitwise_xor = Primitive("bitwise_xor", np.bitwise_xor, shapes.elementwise)
-left_shift = Primitive("left_shift", np.left_shift, shapes.elementwise)
-right_shift = Primitive("right_shift", np.right_shift, shapes.elementwise)
-bitcast = Primitive("bitcast", lambda x, dtype: x.view(dtype), shapes.elementwise)  # types of one size
-random_bits = Primitive("random_bits", reference.random_bits, shapes.elementwise)  # all uint32
+bitwise_and = Primitive("bitwise_and", np.bitwise_and)
+bitwise_or = Primitive("bitwise_or", np.bitwise_or)
+bitwise_xor = Primitive("bitwise_xor", np.bitwise_xor)
+left_shift = Primitive("left_shift", np.left_shift)
+right_shift = Primitive("right_shift", np.right_shift)
+bitcast = Primitive("bitcast", lambda x, dtype: x.view(dtype))  # types of one size
+random_bits = Primitive("random_bits", reference.random_bits)  # all uint32
 # Takes int64. With what="index" negatives count from the end; any other names an operation that has none.
-check_index = Primitive("check_index", reference.check_index, shapes.elementwise)
-stop_gradient = Primitive("stop_gradient", lambda x: x, shapes.elementwise)
+check_index = Primitive("check_index", reference.check_index, effect=CHECKS)
+stop_gradient = Primitive("stop_gradient", lambda x: x)
 
 
 # Elementwise
@@ -192,7 +192,7 @@ def erf(out: Result, x: Tensor) -> Pullbacks:
 # Reductions. They keep the reduced axes, with size 1.
 
 
-@primitive(reference.sum, shapes.reduce)
+@primitive(reference.sum, shapes.reduce, REDUCTION)
 def sum(out: Result, x: Tensor, axes: Shape) -> Pullbacks:
     shape = x.shape
     return lambda g: broadcast(g, shape=shape)
@@ -203,17 +203,17 @@ def _among_ties(g: Tensor, ties: Tensor, axes: Shape) -> Tensor:
     return where(ties, (g / count).astype(g.dtype), g._scalar(0))
 
 
-@primitive(lambda x, axes: np.maximum.reduce(x, axes, keepdims=True), shapes.reduce)
+@primitive(lambda x, axes: np.maximum.reduce(x, axes, keepdims=True), shapes.reduce, REDUCTION)
 def max(out: Result, x: Tensor, axes: Shape) -> Pullbacks:
     return lambda g: _among_ties(g, (x == out()) | (x != x), axes)
 
 
-@primitive(lambda x, axes: np.minimum.reduce(x, axes, keepdims=True), shapes.reduce)
+@primitive(lambda x, axes: np.minimum.reduce(x, axes, keepdims=True), shapes.reduce, REDUCTION)
 def min(out: Result, x: Tensor, axes: Shape) -> Pullbacks:
     return lambda g: _among_ties(g, (x == out()) | (x != x), axes)
 
 
-@primitive(reference.cumsum, shapes.given)
+@primitive(reference.cumsum, shapes.given, SEQUENTIAL)
 def cumsum(out: Result, x: Tensor, axis: int) -> Pullbacks:
     def backward(t: Tensor) -> Tensor:
         return slice_axis(t, axis, t.shape[axis] - 1, t.shape[axis], step=-1)
@@ -222,74 +222,74 @@ def cumsum(out: Result, x: Tensor, axis: int) -> Pullbacks:
 
 
 # Stable and ascending, with NaN last.
-argsort = Primitive("argsort", reference.argsort, shapes.positions)
+argsort = Primitive("argsort", reference.argsort, shapes.positions, HEAVY)
 
 
 # Movement
 
 # 0, 1, 2... in a vector of the given shape. The input, a scalar, only sets the dtype and the device.
-iota = Primitive("iota", lambda x, shape: np.arange(shape[0]).astype(x.dtype), shapes.given)
+iota = Primitive("iota", lambda x, shape: np.arange(shape[0]).astype(x.dtype), shapes.given, LOOKUP)
 
 
-@primitive(lambda x, shape: x.reshape(shape), shapes.given)
+@primitive(lambda x, shape: x.reshape(shape), shapes.given, MOVEMENT)
 def reshape(out: Result, x: Tensor, shape: Shape) -> Pullbacks:
     before = x.shape
     return lambda g: reshape(g, shape=before)
 
 
-@primitive(lambda x, axes: x.transpose(axes), shapes.permute)
+@primitive(lambda x, axes: x.transpose(axes), shapes.permute, MOVEMENT)
 def permute(out: Result, x: Tensor, axes: Shape) -> Pullbacks:
     return lambda g: permute(g, axes=tuple(axes.index(axis) for axis in range(len(axes))))
 
 
-@primitive(lambda x, shape: np.broadcast_to(x, shape), shapes.given)
+@primitive(lambda x, shape: np.broadcast_to(x, shape), shapes.given, MOVEMENT)
 def broadcast(out: Result, x: Tensor, shape: Shape) -> Pullbacks:
     return lambda g: g
 
 
-@primitive(reference.slice, shapes.given)
+@primitive(reference.slice, shapes.given, MOVEMENT)
 def slice(out: Result, x: Tensor, starts: Shape, steps: Shape, shape: Shape) -> Pullbacks:
     """On each axis, `shape` cells from `starts`, `steps` apart."""
     before = x.shape
     return lambda g: pad(g, starts=starts, steps=steps, shape=before, value=0)
 
 
-@primitive(reference.pad, shapes.given)
+@primitive(reference.pad, shapes.given, MOVEMENT)
 def pad(out: Result, x: Tensor, starts: Shape, steps: Shape, shape: Shape, value: float) -> Pullbacks:
     """The reverse of `slice`: `x` goes into those cells of a tensor that is `value` elsewhere."""
     before = x.shape
     return lambda g: slice(g, starts=starts, steps=steps, shape=before)
 
 
-@primitive(lambda *parts, axis: np.concatenate(parts, axis), shapes.concat)
+@primitive(lambda *parts, axis: np.concatenate(parts, axis), shapes.concat, SEQUENTIAL)
 def concat(out: Result, *parts: Tensor, axis: int) -> Pullbacks:
     sizes = [part.shape[axis] for part in parts]
     starts = [0, *itertools.accumulate(sizes)]
     return lambda g: [slice_axis(g, axis, start, size) for start, size in zip(starts, sizes)]
 
 
-@primitive(reference.windows, shapes.windows)
+@primitive(reference.windows, shapes.windows, MOVEMENT)
 def windows(out: Result, x: Tensor, size: Shape, stride: Shape) -> Pullbacks:
     """Sliding windows over the last axes: (..., H, W) becomes (..., rows, columns, *size)."""
     before = x.shape
     return lambda g: overlap_add(g, stride=stride, shape=before)
 
 
-@primitive(reference.overlap_add, shapes.given)
+@primitive(reference.overlap_add, shapes.given, SEQUENTIAL)
 def overlap_add(out: Result, x: Tensor, stride: Shape, shape: Shape) -> Pullbacks:
     """The reverse of `windows`: each window is added back where it came from."""
     size = x.shape[-len(stride) :]
     return lambda g: windows(g, size=size, stride=stride)
 
 
-@primitive(reference.gather, shapes.gather)
+@primitive(reference.gather, shapes.gather, LOOKUP)
 def gather(out: Result, x: Tensor, index: Tensor, axis: int) -> Pullbacks:
     """`index` has passed `check_index`, and has the shape of `x` on all other axes."""
     shape = x.shape
     return lambda g: scatter(g._filled(0, shape), index, g, axis=axis, add=True), None
 
 
-@primitive(reference.scatter, shapes.given)
+@primitive(reference.scatter, shapes.given, SEQUENTIAL)
 def scatter(out: Result, x: Tensor, index: Tensor, updates: Tensor, axis: int, add: bool) -> Pullbacks:
     """`x` with `updates` added to, or put in, the cells that `gather` would read. The last write wins."""
     if add:
@@ -309,26 +309,26 @@ def transfer(out: Result, x: Tensor, device: str) -> Pullbacks:
     return lambda g: transfer(g, device=source)
 
 
-@primitive(lambda x: x)
+@primitive(lambda x: x, effect=FENCES)
 def barrier(out: Result, x: Tensor) -> Pullbacks:
     """`x` itself, but what is computed from it is computed anew, and no earlier than here."""
     return lambda g: g
 
 
 # Calls `function(*arrays)` in Python; `results` gives the shape and dtype of each array that it returns.
-host = Primitive("host", reference.host, shapes.host)
+host = Primitive("host", reference.host, shapes.host, HEAVY, CALLS_PYTHON)
 
 
 # Products
 
 
-@primitive(reference.matmul, shapes.matmul)
+@primitive(reference.matmul, shapes.matmul, HEAVY)
 def matmul(out: Result, a: Tensor, b: Tensor) -> Pullbacks:
     """(..., M, K) by (..., K, N), with equal leading axes."""
     return lambda g: matmul(g, swap(b)), lambda g: matmul(swap(a), g)
 
 
-@primitive(reference.conv, shapes.conv)
+@primitive(reference.conv, shapes.conv, HEAVY)
 def conv(out: Result, x: Tensor, w: Tensor, **geometry: Any) -> Pullbacks:
     """(N, C, H, W) by (K, C / groups, R, S). `padding` is ((top, bottom), (left, right))."""
     return (
@@ -337,13 +337,13 @@ def conv(out: Result, x: Tensor, w: Tensor, **geometry: Any) -> Pullbacks:
     )
 
 
-@primitive(reference.conv_input, shapes.given)
+@primitive(reference.conv_input, shapes.given, HEAVY)
 def conv_input(out: Result, y: Tensor, w: Tensor, shape: Shape, **geometry: Any) -> Pullbacks:
     """The gradient of a convolution's input, also known as transposed convolution."""
     return lambda g: conv(g, w, **geometry), lambda g: conv_weight(g, y, shape=w.shape, **geometry)
 
 
-@primitive(reference.conv_weight, shapes.given)
+@primitive(reference.conv_weight, shapes.given, HEAVY)
 def conv_weight(out: Result, x: Tensor, y: Tensor, shape: Shape, **geometry: Any) -> Pullbacks:
     """The gradient of a convolution's weight."""
     return lambda g: conv_input(y, g, shape=x.shape, **geometry), lambda g: conv(x, g, **geometry)

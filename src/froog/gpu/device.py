@@ -12,7 +12,7 @@ from froog.core.tensor import Tensor
 from froog.gpu.buffer_utils import get_buffer_data
 
 if TYPE_CHECKING:
-    from froog.backends.base import Backend
+    from froog.compiler.interface import Backend
 
 __all__ = ["Device", "MetalDevice", "OpenCLDevice"]
 

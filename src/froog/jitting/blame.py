@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from froog.core import primitives as P
 from froog.core.reference import index_range
 from froog.transforms.graph import Graph
 
@@ -14,7 +15,7 @@ class IndexCheck(NamedTuple):
 def index_checks(graph: Graph) -> list[IndexCheck]:
     checks = []
     for node in graph.nodes:
-        if node.op == "check_index":
+        if node.op is P.check_index:
             size, what = node.params["size"], node.params["what"]
             operation = "indexing" if what == "index" else what
             checks.append(IndexCheck(index_range(size, what), f"{operation} at {node.line}"))

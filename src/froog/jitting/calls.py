@@ -70,7 +70,7 @@ class Programs:
         self.last_call = None
         if not self.traces:
             survey = self.survey(given)
-            if _device(survey) == "cpu" and not devices.get("cpu").can_compile():  # type: ignore[attr-defined]
+            if _device(survey) == "cpu" and not devices.get("cpu").can_compile():
                 return None
             floats = [x.dtype for x in survey.tensors if dtypes.is_float(x.dtype)]
             self.array_type = functools.reduce(dtypes.promote, floats) if floats else None

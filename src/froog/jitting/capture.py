@@ -1,4 +1,4 @@
-"""Trace a whole function: which tensors from outside it reads, and what it leaves changed."""
+"""Record what a jitted function does to the world: the tensors it reads, and what it leaves changed."""
 
 from __future__ import annotations
 
@@ -10,10 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from froog.backends.base import DeviceBuffer
+from froog.compiler.interface import DeviceBuffer
 from froog.core import autograd
 from froog.core.dispatch import TraceError, using
-from froog.core.dtypes import DType
 from froog.core.shapes import Buffer, Shape
 from froog.core.tensor import Tensor, wrap
 from froog.jitting.floats import Computed, LateFloat
@@ -22,6 +21,7 @@ from froog.support import ledger, nesting
 from froog.support import strides as S
 from froog.support.interrupts import call_then
 from froog.transforms.graph import Graph, Node
+from froog.transforms.modes import Layer
 from froog.transforms.tracing import Placeholder, Tracer
 
 # Tracing borrows the tensors that it reaches, so only one thread does it at a time.
@@ -80,16 +80,18 @@ def permuted_strides(buffer: Buffer) -> Shape | None:
     return strides if S.is_dense(buffer.shape, strides, S.order_of(buffer.shape, strides)) else None
 
 
-class Capture(Tracer):
+class Capture(Layer):
+    """Lies over a tracer, which writes the graph and knows nothing of effects."""
+
     def __init__(self, survey: Survey, float_variables: set[str]) -> None:
-        super().__init__()
+        self.tracer = Tracer()
+        super().__init__(self.tracer)
         self.survey, self.float_variables = survey, float_variables
         # Variables that hold what an earlier call made of its float arguments. Each call reads them anew.
         self.carried = [
             x for x in survey.slots if x.put and x.name in float_variables and type(x.value) is float
         ]
         self.outside: dict[int, Outside] = {}
-        self.producers: dict[int, Callable[[], Any]] = {}
         self.pins: list[tuple[Callable[[], Any], Any]] = []
         self.outputs: list[Node] = []
         self.fed: set[int] = set()  # the memory of arrays that are read anew at each call
@@ -97,7 +99,7 @@ class Capture(Tracer):
         self.first_pass = autograd.passes[0]
 
     def argument(self, number: int, given: Tensor, device: str, with_gradient: bool) -> Tensor:
-        tensor = wrap(self.input(given.shape, given.dtype, device, permuted_strides(given._buffer)))
+        tensor = wrap(self.tracer.input(given.shape, given.dtype, device, permuted_strides(given._buffer)))
         if with_gradient:
             tensor._own(autograd.Node((), (), tensor.shape))
         tensor._grad, tensor._observer, tensor._is_parameter = (
@@ -110,14 +112,16 @@ class Capture(Tracer):
 
     def _register(self, tensor: Tensor, placeholder: Placeholder) -> Outside:
         before = tensor._buffer, tensor._node, tensor._grad, tensor._observer
-        self.outside[id(tensor)] = found = Outside(tensor, before, placeholder, len(self.inputs) - 1)
+        self.outside[id(tensor)] = found = Outside(tensor, before, placeholder, len(self.tracer.inputs) - 1)
         return found
 
     def _find(self, tensor: Tensor) -> Outside | None:
         buffer = tensor._buffer
         if id(tensor) not in self.outside and isinstance(buffer, (np.ndarray, DeviceBuffer)):
             strides = permuted_strides(buffer)
-            return self._register(tensor, self.input(buffer.shape, buffer.dtype, buffer.device, strides))
+            return self._register(
+                tensor, self.tracer.input(buffer.shape, buffer.dtype, buffer.device, strides)
+            )
         return self.outside.get(id(tensor))
 
     # The Mode
@@ -125,7 +129,7 @@ class Capture(Tracer):
     def read(self, tensor: Tensor) -> Buffer:
         buffer = tensor._buffer
         if type(buffer) is Placeholder:
-            if buffer.tracer is self:
+            if buffer.tracer is self.tracer:
                 return buffer
             if buffer.known is None:
                 raise buffer.escaped()
@@ -139,10 +143,6 @@ class Capture(Tracer):
             self.fed.add(memory_of(source))
             return self.produce(lambda: source, array.shape, array.dtype, device)
         return super().place(array, device)
-
-    def produce(self, make: Callable[[], Any], shape: Shape, dtype: DType, device: str) -> Buffer:
-        self.producers[len(self.inputs)] = make
-        return self.input(shape, dtype, device)
 
     def touch(self, owner: Any, attribute: str, writing: bool = False) -> None:
         if attribute == "attributes":
@@ -182,7 +182,7 @@ class Capture(Tracer):
 
     def _give_back(self) -> None:
         """Undo all that the trace did to tensors and variables from outside."""
-        self.active = False
+        self.tracer.active = False
         autograd.passes[0] = self.first_pass
         for found in self.outside.values():
             if found.touched:  # another thread may have updated one that was only read
@@ -243,7 +243,7 @@ class Capture(Tracer):
         ]
 
     def _is_ours(self, value: Any) -> bool:
-        return isinstance(value, Tensor) and getattr(value._buffer, "tracer", None) is self
+        return isinstance(value, Tensor) and self.tracer.owns(value._buffer)
 
     def _is_our_float(self, value: Any) -> bool:
         return isinstance(value, LateFloat) and value.capture is self
@@ -255,7 +255,7 @@ class Capture(Tracer):
         assignments = [(slot.put, *self._assignment(value)) for slot, value in assigned if slot.put]
         self.float_variables.update(slot.name for slot, value in assigned if self._is_our_float(value))
         updates = {}
-        devices = sorted(self.devices - {"cpu"})
+        devices = sorted(self.tracer.devices - {"cpu"})
         if len(devices) > 1:
             raise TraceError(f"jit: a jitted function runs on one device, not on {' and '.join(devices)}")
         device = devices[0] if devices else "cpu"
@@ -283,11 +283,17 @@ class Capture(Tracer):
             for x in outside
             if frozen and not (x.value or x.gradient_of or x.variable) and x.argument is None
         ]
-        graph = Graph(self.nodes, self.inputs, self.outputs, updates, frozenset([*self.constants, *fixed]))
+        graph = Graph(
+            self.tracer.nodes,
+            self.tracer.inputs,
+            self.outputs,
+            updates,
+            frozenset([*self.tracer.constants, *fixed]),
+        )
         graph.any_order = results if device == "cpu" else 0
         return Trace(
-            graph, device, outside, self.constants, self.producers, result, assignments, slots, self.pins,
-            self.backward_passes,
+            graph, device, outside, self.tracer.constants, self.tracer.producers, result, assignments, slots,
+            self.pins, self.backward_passes,
         )  # fmt: skip
 
     def _guarded(self, assigned: list[Slot]) -> list[Slot]:

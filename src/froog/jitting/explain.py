@@ -9,6 +9,7 @@ import statistics
 import numpy as np
 
 from froog.compiler.plan import Call, Kernel, Step
+from froog.core import primitives as P
 from froog.core.tensor import Tensor, wrap
 from froog.jitting.replay import Replay
 
@@ -73,10 +74,10 @@ def _flops(step: Step) -> int:
     """Of products and convolutions. A back end that rewrites one may note the count in `flops`."""
     if isinstance(step, Kernel):
         return 0
-    if "flops" in step.params or step.op not in ("matmul", "conv", "conv_input", "conv_weight"):
+    if "flops" in step.params or step.op not in (P.matmul, P.conv, P.conv_input, P.conv_weight):
         return step.params.get("flops", 0)
     a, b, result = (view.shape for view in (*step.inputs[:2], step.outputs[0]))
-    if step.op == "matmul":
+    if step.op is P.matmul:
         return 2 * math.prod(result) * a[-1]
-    cells, weight = {"conv": (result, b), "conv_input": (a, b), "conv_weight": (b, result)}[step.op]
+    cells, weight = {"conv": (result, b), "conv_input": (a, b), "conv_weight": (b, result)}[step.op.name]
     return 2 * math.prod(cells) * math.prod(weight[1:])

@@ -3,23 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
-from froog.composites.composite import Composite
+from froog.composites.composite import composite
 from froog.core import primitives as P
-from froog.core.shapes import Buffer
 from froog.core.tensor import Tensor
 from froog.optim.optimizer import Group, Rule
-
-
-def _fused(update: Callable[..., Any]) -> Composite:
-    def infer(name: str, p: Buffer, g: Buffer, factors: Buffer, *state: Buffer, **settings: Any) -> Any:
-        return [(p.shape, p.dtype)] * (1 + len(state))
-
-    return Composite(update, infer, None)
 
 
 def _numbers(factors: Tensor) -> list[Tensor]:
@@ -34,7 +26,7 @@ def _chosen(group: Group, *keys: str) -> dict[str, Any]:
     return {key: group[key] for key in keys}
 
 
-@_fused
+@composite
 def _sgd(
     p: Tensor,
     g: Tensor,
@@ -93,7 +85,7 @@ class SGD(Rule):
         return _sgd(*tensors, **_chosen(group, "weight_decay", "clip_value", "momentum", "nesterov"))
 
 
-@_fused
+@composite
 def _adam(
     p: Tensor,
     g: Tensor,
@@ -208,7 +200,7 @@ class AdamW(Adam):
         )
 
 
-@_fused
+@composite
 def _rmsprop(
     p: Tensor,
     g: Tensor,

@@ -1,13 +1,10 @@
-"""Strided views: how movement primitives change where a tensor's cells lie, without moving them."""
+"""Strides: where a tensor's cells lie in memory."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
 
-from froog.core.shapes import Shape
-
+Shape = tuple[int, ...]
 Order = tuple[int, ...]  # axes from outermost to innermost in memory
 CHANNELS_LAST = (0, 2, 3, 1)
-STRIDED = frozenset({"reshape", "permute", "broadcast", "slice", "windows"})
 
 
 def dense(shape: Shape, order: Sequence[int] | None = None) -> Shape:
@@ -45,31 +42,3 @@ def reshape_groups(before: Shape, after: Shape) -> Iterator[tuple[list[int], lis
                 right.append(new.pop(0))
                 want *= after[right[-1]]
         yield left, right
-
-
-def moved(op: str, params: dict[str, Any], shape: Shape, strides: Shape) -> tuple[Shape, int] | None:
-    """The strides and the added offset after the view `op`, or None if it takes a copy."""
-    if op == "permute":
-        return tuple(strides[axis] for axis in params["axes"]), 0
-    if op == "broadcast":
-        kept = tuple(0 if size == 1 else stride for size, stride in zip(shape, strides))
-        return (0,) * (len(params["shape"]) - len(shape)) + kept, 0
-    if op == "slice":
-        offset = sum(start * stride for start, stride in zip(params["starts"], strides))
-        return tuple(step * stride for step, stride in zip(params["steps"], strides)), offset
-    if op == "windows":
-        lead = len(shape) - len(params["size"])
-        jumps = tuple(step * stride for step, stride in zip(params["stride"], strides[lead:]))
-        return strides[:lead] + jumps + strides[lead:], 0
-    if op != "reshape":
-        return None
-    after = params["shape"]
-    if 0 in after:
-        return dense(after), 0
-    result = [0] * len(after)
-    for old, new in reshape_groups(shape, after):
-        if any(strides[a] != strides[b] * shape[b] for a, b in zip(old, old[1:])):
-            return None
-        for axis, step in zip(new, dense(tuple(after[axis] for axis in new))):
-            result[axis] = step * strides[old[-1]]
-    return tuple(result), 0

@@ -22,6 +22,7 @@ from froog.core.shapes import Buffer, Shape
 from froog.core.tensor import Tensor, wrap
 from froog.transforms import modes
 from froog.transforms.batching_rules import Operand, rule_for
+from froog.transforms.tracing import infer
 
 
 class Level(NamedTuple):
@@ -69,7 +70,7 @@ class Batching(modes.Layer):
         if not any(map(self.owns, inputs)):
             return self.parent.run(primitive, inputs, params)
         if rule := rule_for(primitive):
-            primitive.infer(primitive.name, *(x._buffer for x in inputs), **params)  # errors for one example
+            infer(primitive, [x._buffer for x in inputs], params)  # errors for one example
             with using(mode=self.parent):
                 result = rule(primitive, *map(self.operand, inputs), **params)
             if isinstance(result, Tensor):

@@ -12,10 +12,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from froog.composites import attention, pooling
-from froog.composites.composite import Composite
 from froog.core import primitives as P
-from froog.core import shapes
 from froog.core.autograd import Primitive
+from froog.core.records import (
+    ELEMENTWISE,
+)
 from froog.core.shapes import Shape
 from froog.core.tensor import Tensor
 
@@ -154,7 +155,6 @@ RULES: dict[Primitive, Callable[..., Any]] = {
     P.permute: _permute,
     P.broadcast: _broadcast,
     P.iota: _iota,
-    P.transfer: _elementwise,
     P.matmul: _matmul,
     P.conv: _conv,
     P.conv_input: _conv,
@@ -164,6 +164,5 @@ RULES: dict[Primitive, Callable[..., Any]] = {
 
 
 def rule_for(primitive: Primitive) -> Callable[..., Any] | None:
-    """None for a composite that is to run as its composition."""
-    cellwise = primitive.infer in (shapes.elementwise, shapes.comparison)
-    return _elementwise if cellwise and not isinstance(primitive, Composite) else RULES.get(primitive)
+    """None for a composite that is to run as its definition."""
+    return _elementwise if primitive.kind == ELEMENTWISE else RULES.get(primitive)

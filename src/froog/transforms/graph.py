@@ -10,27 +10,25 @@ from typing import Any
 import numpy as np
 
 from froog.core.dtypes import DType
+from froog.core.records import CALLS_PYTHON, ELEMENTWISE, FENCES, HEAVY, LOOKUP, MOVEMENT, Op
 from froog.core.shapes import Shape
 
-# "taps" is the compiler's own: see `simplify._overlap_add`.
-VIEWS = frozenset({"reshape", "permute", "broadcast", "slice", "windows", "pad", "taps"})
-REDUCTIONS = frozenset({"sum", "max", "min"})
-# Each cell of the result comes from one formula. In the graph, inputs already have the result's shape.
-CELLWISE = frozenset(
-    """less less_equal equal bitwise_and bitwise_or bitwise_xor left_shift right_shift bitcast random_bits
-    check_index cast negative add subtract multiply divide floor_divide remainder power maximum minimum where
-    relu absolute floor sqrt exp expm1 log log1p sin cos atan2 tanh sigmoid erf
-    barrier copy constant iota gather""".split()  # noqa: SIM905
-)
-# The compiler writes the kernels for these. Any other operation is a call: to a back end, or to Python.
-GENERATED = VIEWS | REDUCTIONS | CELLWISE | {"concat", "scatter", "cumsum"}
+# Operations that only graphs have.
+INPUT = Op("input", "given")
+PICK = Op("pick", "given")  # result number `index` of an operation with several
+CONSTANT = Op("constant", LOOKUP)
+COPY = Op("copy", ELEMENTWISE, effect=FENCES)  # into memory of its own
+TAPS = Op("taps", MOVEMENT)  # see `simplify._overlap_add`
 
 
 @dataclass(eq=False, repr=False, slots=True)
 class Node:
-    """One operation. One with several results lists them in `results`, and "pick" nodes stand for each."""
+    """One operation. One with several results lists them in `results`, and a PICK stands for each.
 
-    op: str
+    The inputs of an elementwise node already have its shape.
+    """
+
+    op: Op
     inputs: tuple[Node, ...]
     shape: Shape
     dtype: DType
@@ -45,7 +43,12 @@ class Node:
 
     @property
     def is_call(self) -> bool:
-        return self.op not in GENERATED and self.op not in ("input", "pick")
+        """Whether it goes to a back end's own kernel, or to Python. The compiler writes the other kernels."""
+        return self.op.kind == HEAVY
+
+    @property
+    def is_view(self) -> bool:
+        return self.op.kind == MOVEMENT
 
     def on(self, *inputs: Node) -> Node:
         """The same operation on other inputs."""
@@ -71,7 +74,7 @@ class Graph:
         new = {node: node for node in self.inputs}
         nodes.extend(self.inputs)
         for node in self.nodes:
-            if node.op != "input":
+            if node.op is not INPUT:
                 new[node] = rewrite(node.on(*(new[source] for source in node.inputs)))
         return replace(self, nodes=nodes, outputs=[new[node] for node in self.outputs])
 
@@ -79,7 +82,7 @@ class Graph:
         """Without the nodes that no output needs. Python calls stay, for their side effects."""
         live = set(self.outputs) | set(self.inputs)
         for node in reversed(self.nodes):
-            if node in live or node.op == "host":
+            if node in live or node.op.effect == CALLS_PYTHON:
                 live.add(node)
                 live.update(node.inputs)
         return replace(self, nodes=[node for node in self.nodes if node in live])
@@ -87,11 +90,17 @@ class Graph:
 
 def constant(value: Any, shape: Shape, dtype: DType) -> Node:
     """A tensor with one value in every cell."""
-    return Node("constant", (), shape, dtype, {"value": np.asarray(value).astype(dtype).reshape(())})
+    return Node(CONSTANT, (), shape, dtype, {"value": np.asarray(value).astype(dtype).reshape(())})
+
+
+def picks(call: Node) -> list[Node]:
+    """A node for each of the results of `call`."""
+    results = enumerate(call.results or ())
+    return [Node(PICK, (call,), shape, dtype, {"index": i}, call.line) for i, (shape, dtype) in results]
 
 
 def base(node: Node) -> Node:
     """The node that a chain of views looks at."""
-    while node.op in VIEWS:
+    while node.is_view:
         node = node.inputs[0]
     return node

@@ -18,8 +18,8 @@ from froog.support.interrupts import call_then
 class Layer(Mode):
     """Leaves everything to the mode below. Its presence alone tells a jitted function to inline."""
 
-    def __init__(self) -> None:
-        self.parent = context.mode
+    def __init__(self, parent: Mode | None = None) -> None:
+        self.parent = parent or context.mode
 
     def run(self, primitive: Primitive, inputs: Sequence[Tensor], params: dict[str, Any]) -> Buffer:
         return self.parent.run(primitive, inputs, params)

@@ -1,23 +1,33 @@
-"""Run Python code on placeholders, and record the primitives that it asks for."""
+"""Run Python code on placeholders, and write the primitives that it asks for into a graph.
+
+Tracing changes no tensor and draws no random number, and one trace may run inside another.
+"""
 
 from __future__ import annotations
 
+import functools
 import os
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from froog.composites.composite import Composite
-from froog.core import devices, dtypes
+from froog.core import dtypes
+from froog.core import primitives as P
 from froog.core.autograd import Primitive
-from froog.core.dispatch import Mode, TraceError, using
+from froog.core.dispatch import Mode, TraceError, context, using
 from froog.core.dtypes import DType
+from froog.core.records import (
+    ELEMENTWISE,
+    Op,
+)
 from froog.core.shapes import Buffer, Shape
-from froog.core.tensor import Tensor
+from froog.core.tensor import Tensor, wrap
+from froog.support import nesting
 from froog.support import strides as S
-from froog.transforms.graph import CELLWISE, Node, constant
+from froog.transforms.graph import INPUT, Graph, Node, constant, picks
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _PLUMBING = (_PACKAGE, os.path.dirname(np.__file__) + os.sep)
@@ -81,15 +91,21 @@ class DeviceMismatch(ValueError):  # noqa: N818
 
 
 class Tracer(Mode):
-    def __init__(self) -> None:
+    """Besides the arguments, the graph's inputs are of three kinds, each listed by its input's number."""
+
+    def __init__(self, name: str = "jit") -> None:
+        self.name, self.outer = name, context.mode
         self.nodes: list[Node] = []
         self.inputs: list[Node] = []
-        self.constants: dict[int, np.ndarray] = {}  # by the number of their input
+        self.captured: dict[int, Tensor] = {}  # tensors from outside that were read
+        self.constants: dict[int, np.ndarray] = {}
+        self.producers: dict[int, Callable[[], Any]] = {}  # for values that are made anew for each run
         self.devices: set[str] = set()
         self.active = True
+        self._stand_ins: dict[int, Placeholder] = {}  # by the identity of a captured tensor
 
     def input(self, shape: Shape, dtype: DType, device: str, strides: Shape | None = None) -> Placeholder:
-        node = Node("input", (), shape, dtype, strides=S.dense(shape) if strides is None else strides)
+        node = Node(INPUT, (), shape, dtype, strides=S.dense(shape) if strides is None else strides)
         self.inputs.append(node)
         return self._add(node, device)
 
@@ -98,6 +114,23 @@ class Tracer(Mode):
         self.nodes.append(node)
         self.devices.add(device)
         return Placeholder(self, node, device)
+
+    def owns(self, buffer: Buffer) -> bool:
+        return type(buffer) is Placeholder and buffer.tracer is self
+
+    def read(self, tensor: Tensor) -> Buffer:
+        buffer = tensor._buffer
+        if type(buffer) is Placeholder:
+            if buffer.tracer is self:
+                return buffer
+            if buffer.known is not None:
+                return self.place(buffer.known, buffer.device)
+            if not buffer.tracer.active:
+                raise buffer.escaped()
+        if id(tensor) not in self._stand_ins:
+            self.captured[len(self.inputs)] = tensor
+            self._stand_ins[id(tensor)] = self.input(buffer.shape, buffer.dtype, buffer.device)
+        return self._stand_ins[id(tensor)]
 
     def place(self, array: np.ndarray, device: str, source: Any = None) -> Buffer:
         if array.size == 1:
@@ -109,37 +142,93 @@ class Tracer(Mode):
         return placeholder
 
     def produce(self, make: Callable[[], Any], shape: Shape, dtype: DType, device: str) -> Buffer:
-        raise NotImplementedError("a composite must depend on its inputs alone")
+        self.producers[len(self.inputs)] = make
+        return self.input(shape, dtype, device)
+
+    def touch(self, owner: Any, attribute: str, writing: bool = False) -> None:
+        if attribute == "backward" or isinstance(owner, Tensor) and self.owns(owner._buffer):
+            return
+        if writing:
+            raise TraceError(
+                f"{self.name}: {user_line()} changes a tensor from outside the function, which a graph "
+                f"cannot repeat. Return the new value instead."
+            )
+        self.outer.touch(owner, attribute)
 
     def run(self, primitive: Primitive, inputs: Sequence[Tensor], params: dict[str, Any]) -> Buffer:
-        name, buffers = primitive.name, [tensor._buffer for tensor in inputs]
+        buffers = [tensor._buffer for tensor in inputs]
         device = buffers[0].device if buffers else "cpu"
         if any(buffer.device != device for buffer in buffers):
-            raise DeviceMismatch(name, [buffer.device for buffer in buffers])
-        if name in ("stop_gradient", "transfer"):
+            raise DeviceMismatch(primitive.name, [buffer.device for buffer in buffers])
+        if primitive is P.stop_gradient or primitive is P.transfer:
             self.devices.add(device := params.get("device", device))
             return Placeholder(self, buffers[0].node, device, buffers[0].known)
-        spec = primitive.infer(name, *buffers, **params)
-        if isinstance(primitive, Composite) and not devices.get(device).offers(name, buffers, params):
-            with using(mode=self, recording=False, autocast=None):
-                return primitive.expand(inputs, params)
 
         # A parameter is compiled in, so a float argument that ends up in one has to become a guard.
         params = {key: float(value) if isinstance(value, float) else value for key, value in params.items()}
-        line, sources = user_line(), [buffer.node for buffer in buffers]
+        spec, line = infer(primitive, buffers, params), user_line()
+        sources = [] if primitive is P.iota else [buffer.node for buffer in buffers]
         if isinstance(spec, list):
-            call = self._add(
-                Node(name, tuple(sources), (), dtypes.boolean, params, line, tuple(spec)), device
-            )
-            picks = [Node("pick", (call.node,), a, b, {"index": i}, line) for i, (a, b) in enumerate(spec)]
-            return tuple(self._add(pick, device) for pick in picks)
+            call = Node(primitive, tuple(sources), (), dtypes.boolean, params, line, tuple(spec))
+            self._add(call, device)
+            return tuple(self._add(pick, device) for pick in picks(call))
         shape, dtype = spec
-        if name == "iota":
-            sources = []
-        elif name in CELLWISE and name != "gather":
-            for i, x in enumerate(sources):
-                if x.shape != shape:
-                    sources[i] = self._add(
-                        Node("broadcast", (x,), shape, x.dtype, {"shape": shape}, line), device
-                    ).node
-        return self._add(Node(name, tuple(sources), shape, dtype, params, line), device)
+        for i, x in enumerate(sources if primitive.kind == ELEMENTWISE else ()):
+            if x.shape != shape:
+                sources[i] = Node(P.broadcast, (x,), shape, x.dtype, {"shape": shape}, line)
+                self.nodes.append(sources[i])
+        return self._add(Node(primitive, tuple(sources), shape, dtype, params, line), device)
+
+
+class Traced(NamedTuple):
+    graph: Graph  # its first inputs are the arguments; its outputs are the tensors in the result
+    result: Any  # what the function returned, with placeholders in its tensors
+    captured: dict[int, Tensor]
+    constants: dict[int, np.ndarray]
+    producers: dict[int, Callable[[], Any]]
+
+
+def trace(function: Callable[..., Any], examples: Sequence[Any], name: str = "trace") -> Traced:
+    """The graph of `function` on tensors like `examples`, which need only a shape, a dtype and a device."""
+    tracer = Tracer(name)
+    arguments = [wrap(tracer.input(x.shape, x.dtype, x.device)) for x in examples]
+    try:
+        with using(mode=tracer):
+            result = function(*arguments)
+            outputs = [tracer.read(x).node for x in nesting.flatten(result)[0] if isinstance(x, Tensor)]
+    finally:
+        tracer.active = False
+    graph = Graph(tracer.nodes, tracer.inputs, outputs, frozen=frozenset(tracer.constants))
+    return Traced(graph, result, tracer.captured, tracer.constants, tracer.producers)
+
+
+def infer(op: Op, inputs: Sequence[Any], params: dict[str, Any]) -> Any:
+    """The shape and dtype of the result, or a list of those of several."""
+    if not isinstance(op, Composite):
+        assert op.infer is not None
+        return op.infer(op.name, *inputs, **params)
+    body = definition(op, inputs, params)
+    specs = [(node.shape, node.dtype) for node in body.graph.outputs]
+    return specs[0] if isinstance(body.result, Tensor) else specs
+
+
+def definition(composite: Composite, inputs: Sequence[Any], params: dict[str, Any]) -> Traced:
+    """What a composite stands for, on inputs of these shapes. Layers of one size share the one trace."""
+    return _definition(composite, tuple([_Example(x.shape, x.dtype) for x in inputs]), **params)
+
+
+class _Example(NamedTuple):
+    shape: Shape
+    dtype: DType
+    device: str = "cpu"
+
+
+@functools.lru_cache(maxsize=1024, typed=True)
+def _definition(composite: Composite, examples: tuple[_Example, ...], /, **params: Any) -> Traced:
+    with using(recording=False, autocast=None):
+        body = trace(functools.partial(composite.definition, **params), examples, composite.name)
+    if len(body.graph.inputs) > len(examples):
+        raise TraceError(
+            f"{composite.name}: a composite must depend on its inputs alone; pass it all as inputs"
+        )
+    return body

@@ -10,31 +10,32 @@ from typing import Any
 
 import numpy as np
 
-from froog.backends.base import Backend, Layout, Program, Strided
 from froog.backends.cpu import blocking, native, products, threads, toolchain
 from froog.backends.cpu.program import CpuProgram, aligned_bytes
+from froog.compiler.interface import Backend, Layout, Program, Strided
 from froog.compiler.plan import Plan
 from froog.compiler.simplify import Builder
-from froog.core import dtypes, primitives
+from froog.compiler.views import STRIDED
+from froog.core import dtypes
+from froog.core import primitives as P
 from froog.core.autograd import Primitive
 from froog.core.devices import DeviceError
 from froog.core.dtypes import DType
 from froog.core.shapes import Shape
-from froog.support import strides as S
-from froog.transforms.graph import Node
+from froog.transforms.graph import PICK, Node
 
-_PRODUCTS = ("matmul", "conv", "conv_input", "conv_weight")
+_PRODUCTS = (P.matmul, P.conv, P.conv_input, P.conv_weight)
 # NumPy does these as well as we could: they move nothing, or it has vector code where we call libm.
-_LEFT_TO_NUMPY = S.STRIDED | {
-    "host",
-    "argsort",
-    "iota",
-    "check_index",
-    "bitcast",
-    "power",
-    "sin",
-    "cos",
-    "atan2",
+_LEFT_TO_NUMPY = STRIDED | {
+    P.host,
+    P.argsort,
+    P.iota,
+    P.check_index,
+    P.bitcast,
+    P.power,
+    P.sin,
+    P.cos,
+    P.atan2,
 }
 _LARGE = 32768  # elements; below it, NumPy's start costs less than ours
 
@@ -71,11 +72,11 @@ class Cpu(Backend):
 
     def beats_numpy(self, primitive: Primitive, arrays: Sequence[np.ndarray], params: dict[str, Any]) -> bool:
         """Whether an eager operation is worth a compiled kernel."""
-        if primitive.name in _LEFT_TO_NUMPY or not self._eager_kernels:
+        if primitive in _LEFT_TO_NUMPY or not self._eager_kernels:
             return False
-        if primitive.name in _PRODUCTS:  # even small ones, so that BLAS's threads never fight with ours
+        if primitive in _PRODUCTS:  # even small ones, so that BLAS's threads never fight with ours
             return dtypes.is_float(arrays[0].dtype) and self.can_compile()
-        if primitive.name in ("exp", "log", "tanh", "expm1", "log1p") and arrays[0].itemsize == 8:
+        if primitive in (P.exp, P.log, P.tanh, P.expm1, P.log1p) and arrays[0].itemsize == 8:
             return False
         return max(array.size for array in arrays) >= _LARGE and self.can_compile()
 
@@ -102,22 +103,23 @@ class Cpu(Backend):
         return buffer.copy()
 
     def rewrite(self, call: Node, build: Builder) -> Node | None:
-        if call.op == "host" or call.op in blocking.KERNELS:
+        if call.op is P.host or call.op in blocking.KERNELS:
             return None
         if call.op in _PRODUCTS and dtypes.is_float(call.dtype) and call.dtype.itemsize == 2:
-            wide = [build.op("cast", x, dtype=dtypes.float32) for x in call.inputs]
-            return build.op("cast", build.op(call.op, *wide, **call.params), dtype=call.dtype)
-        if call.op == "matmul":
+            wide = [build.op(P.cast, x, dtype=dtypes.float32) for x in call.inputs]
+            return build.op(P.cast, build.op(call.op, *wide, **call.params), dtype=call.dtype)
+        if call.op is P.matmul:
             return products.rewrite_matmul(call, build)
         if call.op in _PRODUCTS and dtypes.is_float(call.dtype):
             return products.rewrite_conv(call, build)
-        primitive, results = getattr(primitives, call.op), ((call.shape, call.dtype),)
+        assert isinstance(call.op, Primitive)
+        primitive, results = call.op, ((call.shape, call.dtype),)
         params = {"function": lambda *arrays: [primitive.evaluate(arrays, call.params)], "results": results}
-        host = build.add(Node("host", call.inputs, (), call.dtype, params, results=results))
-        return build.add(Node("pick", (host,), call.shape, call.dtype, {"index": 0}))
+        host = build.add(Node(P.host, call.inputs, (), call.dtype, params, results=results))
+        return build.add(Node(PICK, (host,), call.shape, call.dtype, {"index": 0}))
 
     def layout(self, call: Node, operands: Sequence[Strided]) -> Layout:
-        return super().layout(call, operands) if call.op == "host" else products.layout(call, operands)
+        return super().layout(call, operands) if call.op is P.host else products.layout(call, operands)
 
     def build(self, plan: Plan) -> Program:
         return CpuProgram(plan)

@@ -9,6 +9,10 @@ from froog.backends.cpu import native, threads
 from froog.backends.cpu.native import Launch
 from froog.compiler.plan import Call, View
 from froog.core.dtypes import DType
+from froog.core.records import (
+    HEAVY,
+    Op,
+)
 from froog.core.shapes import Shape
 
 _TILE_ROWS = 6
@@ -38,7 +42,7 @@ def panel_width(columns: int, dtype: DType) -> int:
 
 def result_columns(call: Call) -> int:
     """The width of the matrix whose blocks an epilogue receives."""
-    return call.outputs[0].shape[-1 if call.op == "tiled_matmul" else 1]
+    return call.outputs[0].shape[-1 if call.op.name == "tiled_matmul" else 1]
 
 
 # Each function returns the kernel's sizes, its tasks, and the cells of scratch for each thread.
@@ -48,15 +52,21 @@ Arguments = tuple[list[int], int, int]
 
 def launch(call: Call) -> Launch:
     dtype = call.inputs[0].storage.dtype
-    sizes, tasks, cells = _ARGUMENTS[call.op](call, dtype)
+    sizes, tasks, cells = _ARGUMENTS[call.op.name](call, dtype)
     buffers: list[Any] = [(view.storage, view.offset) for view in call.inputs]
     buffers.append((None if call.epilogue else call.outputs[0].storage, 0))
     work = call.params.get("flops", 0) + 16 * math.prod(call.outputs[0].shape)
-    if call.op == "tiled_matmul":  # with few rows, fetching the right operand is most of the work
+    if call.op.name == "tiled_matmul":  # with few rows, fetching the right operand is most of the work
         work += 6 * math.prod(call.inputs[1].shape)
     grain = blocks(_THREAD_WORK * tasks, work)
     return Launch(
-        call.op.removeprefix("tiled_"), buffers, sizes, tasks, grain, cells * dtype.itemsize, library=dtype
+        call.op.name.removeprefix("tiled_"),
+        buffers,
+        sizes,
+        tasks,
+        grain,
+        cells * dtype.itemsize,
+        library=dtype,
     )
 
 
@@ -228,12 +238,12 @@ def weight_blocks(op: str, params: dict[str, Any], dtype: DType) -> tuple[int, i
 
 def _conv_weight(call: Call, dtype: DType) -> Arguments:
     w, parts = call.params["w"], call.params["parts"]
-    channels, column_block, tasks = weight_blocks(call.op, call.params, dtype)
+    channels, column_block, tasks = weight_blocks(call.op.name, call.params, dtype)
     rows, depth_block = channels * w[2] * w[3], 160
     width = panel_width(w[0] // call.params["groups"], dtype)
     sizes = [*_geometry(call.params), width, channels, column_block, depth_block, _run(call.params), parts]
     cells = depth_block * (column_block + rows + 48) + (rows + 1) * (column_block + 32) + _run_cells(w)
-    if call.op == "winograd_weight":
+    if call.op.name == "winograd_weight":
         both = channels + column_block + 64
         cells = max(cells, (4 * depth_block + 5) * both + 16 * (channels + 1) * (column_block + 32))
     return sizes, tasks * parts, cells
@@ -274,7 +284,9 @@ def _winograd(call: Call, dtype: DType) -> Arguments:
 
 def _depthwise(call: Call, dtype: DType) -> Arguments:
     x, w, y, parts = *(call.params[name] for name in ("x", "w", "y")), call.params.get("parts", 1)
-    tasks = {"depthwise": y[0] * y[2], "depthwise_input": x[0] * x[2], "depthwise_weight": parts}[call.op]
+    tasks = {"depthwise": y[0] * y[2], "depthwise_input": x[0] * x[2], "depthwise_weight": parts}[
+        call.op.name
+    ]
     pixels = 2048 // x[1]
     slides = (w[3], call.params["stride"][1]) in _SLIDES and call.params["dilation"][1] == 1
     sizes = [*_geometry(call.params), 0, pixels, 0, 0, w[3] if slides else 1, parts]
@@ -293,4 +305,5 @@ _ARGUMENTS = {
     "winograd_weight": _conv_weight,
     **dict.fromkeys(("depthwise", "depthwise_input", "depthwise_weight"), _depthwise),
 }
-KERNELS = frozenset(_ARGUMENTS)
+OPS = {name: Op(name, HEAVY) for name in _ARGUMENTS}
+KERNELS = frozenset(OPS.values())

@@ -10,8 +10,8 @@ from ctypes import c_int64, c_void_p, py_object
 from dataclasses import dataclass, field
 from typing import Any
 
-from froog.backends.base import log_kernels
 from froog.backends.cpu import threads, toolchain
+from froog.compiler.interface import log_kernels
 from froog.compiler.plan import Storage
 from froog.core.dtypes import DType
 

@@ -9,13 +9,14 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from froog.backends.base import Layout, Strided
 from froog.backends.cpu import native, threads
-from froog.backends.cpu.blocking import MOST_UNPACKED_ROWS, blocks, panel_width, weight_blocks
+from froog.backends.cpu.blocking import MOST_UNPACKED_ROWS, OPS, blocks, panel_width, weight_blocks
+from froog.compiler.interface import Layout, Strided
 from froog.compiler.simplify import Builder
 from froog.core import dtypes
+from froog.core import primitives as P
 from froog.support import strides as S
-from froog.transforms.graph import Node, base
+from froog.transforms.graph import INPUT, Node, base
 
 _ROW_MAJOR, _TAPS_FIRST = (0, 1, 2, 3), (2, 3, 0, 1)
 _UNCACHED_CELLS = 1 << 19  # a matrix this large does not stay in the second-level cache
@@ -25,18 +26,20 @@ def _pack(build: Builder, b: Node, row_taps: int = 1, column_taps: int = 1) -> N
     *batch, rows, columns = b.shape
     width = panel_width(columns, b.dtype)
     shape = (math.prod(batch), blocks(columns, width), rows, width)
-    return build.add(Node("pack", (b,), shape, b.dtype, {"row_taps": row_taps, "column_taps": column_taps}))
+    return build.add(
+        Node(OPS["pack"], (b,), shape, b.dtype, {"row_taps": row_taps, "column_taps": column_taps})
+    )
 
 
 def _two_batch_axes(build: Builder, x: Node) -> Node:
     *batch, rows, columns = x.shape
-    return build.op("reshape", x, shape=(math.prod(batch[:-1]), math.prod(batch[-1:]), rows, columns))
+    return build.op(P.reshape, x, shape=(math.prod(batch[:-1]), math.prod(batch[-1:]), rows, columns))
 
 
 def _is_large_and_transposed(b: Node) -> bool:
     """As a linear layer's weight is. For one row, `dot_products` then beats a generated reduction."""
     is_large = min(b.shape[-2:]) >= 128 and math.prod(b.shape[-2:]) >= _UNCACHED_CELLS
-    return is_large and b.op == "permute" and base(b).op == "input"
+    return is_large and b.op is P.permute and base(b).op is INPUT
 
 
 def rewrite_matmul(call: Node, build: Builder) -> Node:
@@ -45,43 +48,43 @@ def rewrite_matmul(call: Node, build: Builder) -> Node:
     if rows == 1 and not _is_large_and_transposed(b) or columns == 1 or not dtypes.is_float(call.dtype):
         # Each cell of the matrix is used once, so packing it would cost more than the product.
         space = (*batch, rows, a.shape[-1], columns)
-        a = build.op("broadcast", build.op("reshape", a, shape=(*a.shape, 1)), shape=space)
-        b = build.op("broadcast", build.op("reshape", b, shape=(*batch, 1, *b.shape[-2:])), shape=space)
+        a = build.op(P.broadcast, build.op(P.reshape, a, shape=(*a.shape, 1)), shape=space)
+        b = build.op(P.broadcast, build.op(P.reshape, b, shape=(*batch, 1, *b.shape[-2:])), shape=space)
         return build.op(
-            "reshape", build.op("sum", build.op("multiply", a, b), axes=(len(space) - 2,)), shape=call.shape
+            P.reshape, build.op(P.sum, build.op(P.multiply, a, b), axes=(len(space) - 2,)), shape=call.shape
         )
     packed = rows > MOST_UNPACKED_ROWS or rows > 1 and base(b) in build.frozen
     a, b = _two_batch_axes(build, a), _two_batch_axes(build, b)
     params = {"flops": 2 * call.size * a.shape[-1], "packed": packed}
     return build.add(
-        Node("tiled_matmul", (a, _pack(build, b) if packed else b), call.shape, call.dtype, params)
+        Node(OPS["tiled_matmul"], (a, _pack(build, b) if packed else b), call.shape, call.dtype, params)
     )
 
 
 def _suits_winograd(call: Node, params: dict[str, Any], build: Builder) -> bool:
     """Whether there are enough channels and 2x2 squares to pay for transforming pixels and filters."""
-    w, cells = params["w"], params["x" if call.op == "conv_input" else "y"]
+    w, cells = params["w"], params["x" if call.op is P.conv_input else "y"]
     if (w[2:], params["stride"], params["dilation"], params["groups"]) != ((3, 3), (1, 1), (1, 1), 1):
         return False
-    if call.op == "conv_weight" and math.gcd(*w[:2]) % native.tile_shape(call.dtype)[0]:
+    if call.op is P.conv_weight and math.gcd(*w[:2]) % native.tile_shape(call.dtype)[0]:
         return False
     squares = cells[0] * blocks(cells[2], 2) * blocks(cells[3], 2)
-    enough = 64 if call.op == "conv_weight" else 16 if base(call.inputs[1]) in build.frozen else 32
+    enough = 64 if call.op is P.conv_weight else 16 if base(call.inputs[1]) in build.frozen else 32
     return min(w[:2]) >= 16 and min(cells[2:]) >= 4 and squares >= enough
 
 
 def _winograd(call: Node, params: dict[str, Any], build: Builder) -> Node:
     x, w = call.inputs
-    flipped = call.op == "conv_input"
+    flipped = call.op is P.conv_input
     if flipped:  # with stride 1, this gradient is itself a convolution
         padding = tuple((2 - before, 2 - after) for before, after in params["padding"])
         params = {**params, "x": x.shape, "y": call.shape, "padding": padding}
     depth, columns = x.shape[1], call.shape[1]
     width = panel_width(columns, call.dtype)
     shape = (blocks(columns, width), 16, depth + 1, width)
-    transformed = build.add(Node("winograd_filters", (w,), shape, call.dtype, {"flipped": flipped}))
+    transformed = build.add(Node(OPS["winograd_filters"], (w,), shape, call.dtype, {"flipped": flipped}))
     return build.add(
-        Node("winograd", (x, w, transformed), call.shape, call.dtype, {**params, "flipped": flipped})
+        Node(OPS["winograd"], (x, w, transformed), call.shape, call.dtype, {**params, "flipped": flipped})
     )
 
 
@@ -94,13 +97,13 @@ def _merged_weight_gradient(call: Node, build: Builder) -> Node | None:
         return None
     merged, each, cells = groups // together, filters // groups, channels * math.prod(size)
     params = {**call.params, "groups": merged, "shape": (filters, together * channels, *size)}
-    wide = build.op("conv_weight", *call.inputs, **params)
-    wide = build.op("reshape", wide, shape=(merged, together, each, together, cells))
-    pairs = build.op("permute", wide, axes=(0, 1, 3, 2, 4))
-    pairs = build.op("reshape", pairs, shape=(merged, together**2, each * cells))
+    wide = build.op(P.conv_weight, *call.inputs, **params)
+    wide = build.op(P.reshape, wide, shape=(merged, together, each, together, cells))
+    pairs = build.op(P.permute, wide, axes=(0, 1, 3, 2, 4))
+    pairs = build.op(P.reshape, pairs, shape=(merged, together**2, each * cells))
     steps, shape = (1, together + 1, 1), (merged, together, each * cells)
-    diagonal = build.op("slice", pairs, starts=(0, 0, 0), steps=steps, shape=shape)
-    return build.op("reshape", diagonal, shape=call.shape)
+    diagonal = build.op(P.slice, pairs, starts=(0, 0, 0), steps=steps, shape=shape)
+    return build.op(P.reshape, diagonal, shape=call.shape)
 
 
 def rewrite_conv(call: Node, build: Builder) -> Node:
@@ -109,52 +112,52 @@ def rewrite_conv(call: Node, build: Builder) -> Node:
         "conv": (a.shape, b.shape, call.shape),
         "conv_input": (call.shape, b.shape, a.shape),
         "conv_weight": (a.shape, call.shape, b.shape),
-    }[call.op]
+    }[call.op.name]
     groups, taps = call.params["groups"], w[2] * w[3]
     params = {**call.params, "x": x, "w": w, "y": y, "flops": 2 * math.prod(y) * math.prod(w[1:])}
     depthwise = groups == x[1] == y[1] > 1
-    if call.op == "conv" and w[1] == 1 < groups < w[0] < groups * native.tile_shape(call.dtype)[0]:
+    if call.op is P.conv and w[1] == 1 < groups < w[0] < groups * native.tile_shape(call.dtype)[0]:
         # A channel has too few filters to fill a vector, so each filter gets its own copy of it.
-        apart = build.op("reshape", a, shape=(*x[:2], 1, *x[2:]))
-        copies = build.op("broadcast", apart, shape=(*x[:2], w[0] // groups, *x[2:]))
-        copies = build.op("reshape", copies, shape=(x[0], w[0], *x[2:]))
-        return build.op("conv", copies, b, **{**call.params, "groups": w[0]})
-    if call.op == "conv_weight" and not depthwise and (merged := _merged_weight_gradient(call, build)):
+        apart = build.op(P.reshape, a, shape=(*x[:2], 1, *x[2:]))
+        copies = build.op(P.broadcast, apart, shape=(*x[:2], w[0] // groups, *x[2:]))
+        copies = build.op(P.reshape, copies, shape=(x[0], w[0], *x[2:]))
+        return build.op(P.conv, copies, b, **{**call.params, "groups": w[0]})
+    if call.op is P.conv_weight and not depthwise and (merged := _merged_weight_gradient(call, build)):
         return merged
-    op = call.op.replace("conv", "depthwise") if depthwise else "tiled_" + call.op
+    op = call.op.name.replace("conv", "depthwise") if depthwise else "tiled_" + call.op.name
     if _suits_winograd(call, params, build):
-        if call.op != "conv_weight":
+        if call.op is not P.conv_weight:
             return _winograd(call, params, build)
         op = "winograd_weight"
-    if call.op == "conv_weight":
+    if call.op is P.conv_weight:
         # With few weights there is too little to share out, so parts of the pixels are summed apart.
         tasks = 1 if depthwise else weight_blocks(op, params, call.dtype)[2]
         parts = max(1, min(blocks(max(16, 2 * threads.count()), tasks), y[0] * y[2] * y[3] // 1024))
         parts = min(parts, y[0] * blocks(y[2], 2))
-        partial = build.add(Node(op, (a, b), (parts, *w), call.dtype, {**params, "parts": parts}))
-        return build.op("reshape", build.op("sum", partial, axes=(0,)), shape=w)
+        partial = build.add(Node(OPS[op], (a, b), (parts, *w), call.dtype, {**params, "parts": parts}))
+        return build.op(P.reshape, build.op(P.sum, partial, axes=(0,)), shape=w)
     if not depthwise:
-        filters = build.op("reshape", b, shape=(1, groups, w[0] // groups, w[1] * taps))
+        filters = build.op(P.reshape, b, shape=(1, groups, w[0] // groups, w[1] * taps))
         b = (
             _pack(build, build.swap(filters), row_taps=taps)
-            if call.op == "conv"
+            if call.op is P.conv
             else _pack(build, filters, column_taps=taps)
         )
-    return build.add(Node(op, (a, b), call.shape, call.dtype, params))
+    return build.add(Node(OPS[op], (a, b), call.shape, call.dtype, params))
 
 
 def layout(call: Node, operands: Sequence[Strided]) -> Layout:
     last = S.CHANNELS_LAST
-    if call.op == "pack":
+    if call.op.name == "pack":
         return Layout([None], [None])
-    if call.op == "winograd_filters":
+    if call.op.name == "winograd_filters":
         return Layout([_ROW_MAJOR], [None])
-    if call.op == "winograd":
+    if call.op.name == "winograd":
         return Layout([last, _ROW_MAJOR, _ROW_MAJOR], [last], epilogue=True)
-    if call.op == "tiled_matmul":
+    if call.op.name == "tiled_matmul":
         return Layout([None, None], [None], epilogue=True)
-    if call.op.endswith("weight"):
-        return Layout([last, last], [(0, 3, 4, 1, 2) if call.op == "depthwise_weight" else None])
+    if call.op.name.endswith("weight"):
+        return Layout([last, last], [(0, 3, 4, 1, 2) if call.op.name == "depthwise_weight" else None])
     return Layout(
-        [last, _TAPS_FIRST if call.op.startswith("depthwise") else _ROW_MAJOR], [last], epilogue=True
+        [last, _TAPS_FIRST if call.op.name.startswith("depthwise") else _ROW_MAJOR], [last], epilogue=True
     )

@@ -10,10 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from froog.backends.base import Program
 from froog.backends.cpu import blocking, loops, native, threads
 from froog.backends.cpu.native import Launch
+from froog.compiler.interface import Program
 from froog.compiler.plan import Call, Kernel, Plan, Step, View
+from froog.core import primitives as P
 from froog.core import reference
 
 _ALIGNMENT = 64
@@ -48,7 +49,7 @@ _workspace = _Workspace()
 def _launches(step: Step, generic: bool) -> list[Launch]:
     if isinstance(step, Kernel):
         return loops.render(step, generic)
-    if step.op == "host":
+    if step.op is P.host:
         return []
     launch = blocking.launch(step)
     if step.epilogue:

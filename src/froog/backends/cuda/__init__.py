@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from froog.core.devices import DeviceError
 
 if TYPE_CHECKING:
-    from froog.backends.base import Backend
+    from froog.compiler.interface import Backend
 
 INSTALL = "install froog with its `cuda` extra, as in `pip install '.[cuda]'`"
 

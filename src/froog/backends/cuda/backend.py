@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from froog.backends.base import Backend, DeviceBuffer, Layout, Program, Strided
 from froog.backends.cuda import bundles, dialect, dlpack, fusions, load_library, nvrtc, routing
 from froog.backends.cuda.blas import Blas
 from froog.backends.cuda.dnn import Dnn
@@ -20,7 +19,9 @@ from froog.backends.cuda.memory import Allocation, Memory, span
 from froog.backends.cuda.operations import Generated, HostCall, LibraryCall, Operation, copying, is_generated
 from froog.backends.cuda.program import CudaProgram, Replay
 from froog.backends.gpu import SCRATCH, step_launches
+from froog.compiler.interface import Backend, DeviceBuffer, Layout, Program, Strided
 from froog.compiler.plan import Call, Kernel, Plan, Step, Storage, View
+from froog.core import primitives as P
 from froog.core.devices import DeviceError, is_device_buffer
 from froog.core.dtypes import DType
 from froog.core.shapes import Buffer, Shape
@@ -95,8 +96,8 @@ class CudaBackend(Backend):
 
     # Compiling
 
-    def offers(self, name: str, inputs: Sequence[Buffer], params: dict[str, Any]) -> bool:
-        return routing.offers(name, inputs, self.gpu.architecture)
+    def offers(self, call: Node) -> bool:
+        return routing.offers(call, self.gpu.architecture)
 
     def rewrite(self, call: Node, build: Builder) -> Node | None:
         return routing.rewrite(call, build)
@@ -121,9 +122,9 @@ class CudaBackend(Backend):
         if is_generated(step):
             return [Generated(self.gpu, [launch]) for launch in step_launches(step, target, generic=eager)]
         assert isinstance(step, Call)
-        if step.op == "host":
+        if step.op is P.host:
             return [HostCall(self.memory, step)]
-        if step.op == "matmul":
+        if step.op is P.matmul:
             return [LibraryCall(step, self.blas.routine(step, self.tf32 == "all", not eager))]
         copies, call = _aligned(fusions.unpacked(step))
         operations = [operation for copy in copies for operation in self.operations([copy], eager)]

@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from froog.backends.base import DeviceBuffer
 from froog.backends.cuda.driver import cu
 from froog.backends.cuda.memory import Loan
+from froog.compiler.interface import DeviceBuffer
 from froog.core import dtypes
 
 if TYPE_CHECKING:

@@ -9,6 +9,7 @@ from froog.backends.cuda import INSTALL, load_library
 from froog.backends.cuda.driver import Gpu
 from froog.backends.cuda.tuning import choose
 from froog.compiler.plan import Call, View
+from froog.composites.attention import attention
 from froog.core.devices import DeviceError
 
 TYPES = {"float32": "FLOAT", "float16": "HALF", "bfloat16": "BFLOAT16"}
@@ -36,7 +37,7 @@ class Dnn:
         """Planning takes up to a second, so layers of one shape share the result."""
         options = tuple(item for item in sorted(call.params.items()) if item[0] != "layout")
         tensors = tuple((view.shape, view.strides, view.storage.dtype) for view in call.inputs + call.outputs)
-        key = (call.op, options, tensors, tf32, tuned and call.op in _CONVOLUTIONS)
+        key = (call.op.name, options, tensors, tf32, tuned and call.op.name in _CONVOLUTIONS)
         if key not in self._routines:
             try:
                 routine = Layer(self, call, tf32)
@@ -77,7 +78,7 @@ class Layer:
             graph.deselect_numeric_notes([notes.DOWN_CONVERT_INPUTS] + [notes.TENSOR_CORE] * (not tf32))
         self._uids = [tensor.get_uid() for tensor in (*inputs, *outputs)]
         self._built: set[int] = set()
-        self._limit = _MOST_WORKSPACE if call.op in _CONVOLUTIONS else math.inf
+        self._limit = _MOST_WORKSPACE if call.op.name in _CONVOLUTIONS else math.inf
 
     def candidates(self) -> range:
         return range(self.graph.get_execution_plan_count())
@@ -97,12 +98,12 @@ class Layer:
 
     def _describe(self, call: Call, inputs: list[Any]) -> list[Any]:
         params = call.params
-        if call.op in _CONVOLUTIONS:
+        if call.op.name in _CONVOLUTIONS:
             geometry = {name: list(params[name]) for name in ("stride", "dilation")}
             geometry["padding"] = [before for before, _ in params["padding"]]
-            return [getattr(self.graph, _CONVOLUTIONS[call.op])(*inputs, **geometry)]
+            return [getattr(self.graph, _CONVOLUTIONS[call.op.name])(*inputs, **geometry)]
         options = {"attn_scale": float(params["scale"]), "use_causal_mask": bool(params["causal"])}
-        if call.op == "attention":
+        if call.op is attention:
             return list(self.graph.sdpa(*inputs, generate_stats=True, **options))
         q, k, v, mixed, log_total, g = inputs
         return list(self.graph.sdpa_backward(q, k, v, mixed, g, log_total, **options))
@@ -114,7 +115,7 @@ class Layer:
 
 def _strides(view: View, call: Call) -> list[int]:
     """cuDNN tells layouts apart by their strides, so even axes of size 1 need the usual ones."""
-    if call.op in _CONVOLUTIONS:
+    if call.op.name in _CONVOLUTIONS:
         _, channels, height, width = view.shape
         return [channels * height * width, 1, channels * width, channels]
     strides = list(view.strides)

@@ -14,8 +14,8 @@ from typing import Any
 from cuda.bindings import nvrtc
 
 from froog.backends import store
-from froog.backends.base import log_kernels
 from froog.backends.cuda.driver import Gpu, check, cu
+from froog.compiler.interface import log_kernels
 from froog.core.devices import DeviceError
 
 NAME = "KERNEL"  # what each source calls its kernel; the real name comes from the text

@@ -15,6 +15,7 @@ from froog.compiler import index as ix
 from froog.compiler.formulas import Formulas
 from froog.compiler.plan import Call, Kernel, Step, Storage, Store, View
 from froog.core import dtypes
+from froog.core import primitives as P
 from froog.support import strides as S
 
 if TYPE_CHECKING:
@@ -93,7 +94,7 @@ class HostCall(Operation):
 
 
 def is_generated(step: Step) -> bool:
-    return isinstance(step, Kernel) or step.op == "argsort" or step.params["layout"].epilogue
+    return isinstance(step, Kernel) or step.op is P.argsort or step.params["layout"].epilogue
 
 
 def copying(source: View, target: Storage, order: S.Order | None = None) -> Kernel:

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from froog.backends.base import Program
 from froog.backends.cuda.bundles import independent_runs
 from froog.backends.cuda.dialect import ALIGNMENT
 from froog.backends.cuda.graphs import Graph
@@ -19,6 +18,7 @@ from froog.backends.cuda.nvrtc import unit
 from froog.backends.cuda.operations import Generated, HostCall, Operation, is_generated
 from froog.backends.cuda.staging import Staging
 from froog.backends.gpu import SCRATCH
+from froog.compiler.interface import Program
 from froog.compiler.plan import Plan, Step, Storage
 from froog.core.shapes import Buffer
 

@@ -6,12 +6,14 @@ import math
 from collections.abc import Sequence
 
 from froog.backends import gpu
-from froog.backends.base import Layout, Strided
 from froog.backends.cuda import blas, dnn
 from froog.backends.gpu.depthwise import is_depthwise
+from froog.compiler.interface import Layout, Strided
 from froog.compiler.render import is_half
 from froog.compiler.simplify import Builder
-from froog.core.shapes import Buffer, Shape
+from froog.composites.attention import attention, attention_backward
+from froog.core import primitives as P
+from froog.core.shapes import Shape
 from froog.support.strides import CHANNELS_LAST
 from froog.transforms.graph import Node
 
@@ -21,21 +23,22 @@ SMALL_PRODUCT = 1 << 24
 SMALL_CONVOLUTION = 1 << 25
 SHORT_FILTER = 32  # cells; such a float32 convolution is bound by memory at any size
 
-_CONVOLUTIONS = ("conv", "conv_input", "conv_weight")
-_ATTENTION = ("attention", "attention_backward")
+_CONVOLUTIONS = (P.conv, P.conv_input, P.conv_weight)
+_ATTENTION = (attention, attention_backward)
 _HEADS_INSIDE = (0, 2, 1, 3)  # (B, H, L, D) as the layers around attention hold it
 _WORTH_PADDING = 1 << 30  # multiplications
 
 
-def offers(name: str, inputs: Sequence[Buffer], architecture: int) -> bool:
-    if name not in _ATTENTION or architecture < 80 or not is_half(inputs[0].dtype):
+def offers(call: Node, architecture: int) -> bool:
+    inputs = call.inputs
+    if call.op not in _ATTENTION or architecture < 80 or not is_half(inputs[0].dtype):
         return False
     q, k, v = (x.shape for x in inputs[:3])
     return 0 < q[0] * q[1] < 65536 and min(q[2], k[2]) >= 16 and q[3] == v[3] and q[3] in range(16, 129, 8)
 
 
 def for_library(call: Node) -> bool:
-    if call.op == "matmul":
+    if call.op is P.matmul:
         *_, rows, columns = call.shape
         inner = call.inputs[0].shape[-1]
         fits = call.dtype.name in blas.TYPES and min(rows, columns) > 1 and max(rows, columns, inner) < 2**31
@@ -49,14 +52,14 @@ def for_library(call: Node) -> bool:
     if max(x.size for x in (call, *call.inputs)) >= 2**31:
         return False
     if is_depthwise(weights, call.params):
-        return call.op == "conv_weight"
+        return call.op is P.conv_weight
     return is_half(call.dtype) or cells > SHORT_FILTER
 
 
 def _roles(call: Node) -> tuple[Shape, Shape, Shape]:
     """The shapes of the forward convolution's input, weights and result."""
     a, b, own = call.inputs[0].shape, call.inputs[1].shape, call.shape
-    return {"conv": (a, b, own), "conv_input": (own, b, a), "conv_weight": (a, own, b)}[call.op]
+    return {"conv": (a, b, own), "conv_input": (own, b, a), "conv_weight": (a, own, b)}[call.op.name]
 
 
 def layout(call: Node, operands: Sequence[Strided]) -> Layout | None:
@@ -65,14 +68,14 @@ def layout(call: Node, operands: Sequence[Strided]) -> Layout | None:
     if call.op in _CONVOLUTIONS:
         return Layout([CHANNELS_LAST] * 2, [CHANNELS_LAST])
     row_major = tuple(range(len(call.inputs[0].shape)))
-    if call.op == "matmul":
+    if call.op is P.matmul:
         usable = [
             view is None or blas.as_matrix(x.shape, view[0]) for x, view in zip(call.inputs[:2], operands)
         ]
         bias = [(0,)] * (len(operands) - 2)
         return Layout([*(None if as_it_is else row_major for as_it_is in usable), *bias], [None])
     orders = [None if view and _suits_attention(view[0]) else _HEADS_INSIDE for view in operands[:3]]
-    if call.op == "attention":
+    if call.op is attention:
         return Layout(orders, [_HEADS_INSIDE, None])
     results = [None] if call.results is None else [_HEADS_INSIDE] * 3  # see `fusions`
     return Layout([*orders, _HEADS_INSIDE, row_major, _HEADS_INSIDE], results)
@@ -85,7 +88,7 @@ def _suits_attention(strides: Shape) -> bool:
 def rewrite(call: Node, build: Builder) -> Node | None:
     if not for_library(call):
         return gpu.rewrite(call, build)
-    if call.op == "matmul":
+    if call.op is P.matmul:
         return _padded_product(call, build)
     if call.op not in _CONVOLUTIONS:
         return None
@@ -94,11 +97,11 @@ def rewrite(call: Node, build: Builder) -> Node | None:
 
 def _grown(build: Builder, x: Node, shape: Shape, starts: Shape | None = None) -> Node:
     rank = len(shape)
-    return build.op("pad", x, starts=starts or (0,) * rank, steps=(1,) * rank, shape=shape, value=0)
+    return build.op(P.pad, x, starts=starts or (0,) * rank, steps=(1,) * rank, shape=shape, value=0)
 
 
 def _cut(build: Builder, x: Node, shape: Shape, starts: Shape | None = None) -> Node:
-    return build.op("slice", x, starts=starts or (0,) * len(shape), steps=(1,) * len(shape), shape=shape)
+    return build.op(P.slice, x, starts=starts or (0,) * len(shape), steps=(1,) * len(shape), shape=shape)
 
 
 def _padded_product(call: Node, build: Builder) -> Node | None:
@@ -110,11 +113,11 @@ def _padded_product(call: Node, build: Builder) -> Node | None:
     rows, inner, columns = (
         size if size % 8 == 0 else size + -size % (64 if size > 512 else 8) for size in sizes
     )
-    rows = rows if a.op == "permute" else sizes[0]  # they only matter if they run along memory
+    rows = rows if a.op is P.permute else sizes[0]  # they only matter if they run along memory
     if (rows, inner, columns) == sizes:
         return None
     a, b = _grown(build, a, (*batch, rows, inner)), _grown(build, b, (*batch, inner, columns))
-    return _cut(build, build.op("matmul", a, b), call.shape)
+    return _cut(build, build.op(P.matmul, a, b), call.shape)
 
 
 def _evenly_padded(call: Node, build: Builder) -> Node | None:
@@ -126,7 +129,7 @@ def _evenly_padded(call: Node, build: Builder) -> Node | None:
     starts = (0, 0, *(before for before, _ in params["padding"]))
     whole = (*image[:2], *(size + sum(ends) for size, ends in zip(image[2:], params["padding"])))
     params = {**params, "padding": ((0, 0), (0, 0))}
-    if call.op == "conv_input":
+    if call.op is P.conv_input:
         return _cut(build, build.op(call.op, a, b, **{**params, "shape": whole}), image, starts)
     return build.op(call.op, _grown(build, a, whole, starts), b, **params)
 
@@ -136,18 +139,18 @@ def _folded(call: Node, build: Builder) -> Node | None:
     of 16 channels, in the image and in the filters alike, and the stride becomes 1."""
     (a, b), params, (image, weights, result) = call.inputs, call.params, _roles(call)
     plain = (params["stride"], params["dilation"], params["groups"]) == ((2, 2), (1, 1), 1)
-    if call.op == "conv_input" or not plain or image[1] > 4:
+    if call.op is P.conv_input or not plain or image[1] > 4:
         return None
     taps = [-(-size // 2) for size in weights[2:]]
     starts = (0, 0, *(before for before, _ in params["padding"]))
     a = _squares(build, a, [size + reach - 1 for size, reach in zip(result[2:], taps)], starts)
     params = {**params, "stride": (1, 1), "padding": ((0, 0), (0, 0))}
-    if call.op == "conv":
-        return build.op("conv", a, _squares(build, b, taps, (0, 0, 0, 0)), **params)
-    filters = build.op("conv_weight", a, b, **{**params, "shape": (weights[0], 16, *taps)})
-    filters = build.op("reshape", filters, shape=(weights[0], 2, 2, 4, *taps))
-    filters = build.op("permute", filters, axes=(0, 3, 4, 1, 5, 2))
-    filters = build.op("reshape", filters, shape=(weights[0], 4, 2 * taps[0], 2 * taps[1]))
+    if call.op is P.conv:
+        return build.op(P.conv, a, _squares(build, b, taps, (0, 0, 0, 0)), **params)
+    filters = build.op(P.conv_weight, a, b, **{**params, "shape": (weights[0], 16, *taps)})
+    filters = build.op(P.reshape, filters, shape=(weights[0], 2, 2, 4, *taps))
+    filters = build.op(P.permute, filters, axes=(0, 3, 4, 1, 5, 2))
+    filters = build.op(P.reshape, filters, shape=(weights[0], 4, 2 * taps[0], 2 * taps[1]))
     return _cut(build, filters, weights)
 
 
@@ -155,6 +158,6 @@ def _squares(build: Builder, x: Node, counts: list[int], starts: Shape) -> Node:
     """(N, C, H, W), moved to `starts` among zeros, as (N, 16, *counts)."""
     shape = (x.shape[0], 4, 2 * counts[0], 2 * counts[1])
     x = _cut(build, x, tuple(min(size, room - start) for size, room, start in zip(x.shape, shape, starts)))
-    x = build.op("reshape", _grown(build, x, shape, starts), shape=(shape[0], 4, counts[0], 2, counts[1], 2))
-    x = build.op("permute", x, axes=(0, 3, 5, 1, 2, 4))
-    return build.op("reshape", x, shape=(shape[0], 16, *counts))
+    x = build.op(P.reshape, _grown(build, x, shape, starts), shape=(shape[0], 4, counts[0], 2, counts[1], 2))
+    x = build.op(P.permute, x, axes=(0, 3, 5, 1, 2, 4))
+    return build.op(P.reshape, x, shape=(shape[0], 16, *counts))

@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from froog.backends.base import Backend, DeviceBuffer, Layout, Program, Strided
 from froog.backends.gpu import calls
 from froog.backends.gpu.launch import Launch, Target
 from froog.backends.gpu.memory import Allocation, Pool, span
 from froog.backends.gpu.program import Command, GpuProgram
+from froog.compiler.interface import Backend, DeviceBuffer, Layout, Program, Strided
 from froog.compiler.plan import Kernel, Plan
 from froog.compiler.simplify import Builder
 from froog.core import reference

@@ -17,6 +17,7 @@ from froog.backends.gpu.launch import Launch, Target
 from froog.backends.gpu.reductions import wide
 from froog.backends.gpu.writer import GpuWriter, ceil_div
 from froog.compiler.plan import Call
+from froog.core import primitives as P
 from froog.core.shapes import Shape
 
 _WIDEST = 16  # a row of the window is written out
@@ -97,7 +98,7 @@ class _Depthwise:
         self.dtype = wide(self.x.storage.dtype)
         stride, dilation, padding = (call.params[name] for name in ("stride", "dilation", "padding"))
         self.down, self.across = (
-            _Axis(taps, stride[axis], dilation[axis], padding[axis][0], call.op == "conv")
+            _Axis(taps, stride[axis], dilation[axis], padding[axis][0], call.op is P.conv)
             for axis, taps in enumerate(self.weights.shape[2:])
         )
         fills_device = math.prod(shape) >= target.units * 2048

@@ -66,7 +66,7 @@ class Product:
 def describe(call: Call) -> Product:
     """Results of convolutions are channels-last."""
     return {"matmul": _matmul, "conv": _conv, "conv_input": _conv_input, "conv_weight": _conv_weight}[
-        call.op
+        call.op.name
     ](call)
 
 

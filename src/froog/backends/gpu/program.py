@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
-from froog.backends.base import DeviceBuffer, Program
 from froog.backends.gpu.calls import step_launches
 from froog.backends.gpu.launch import SCRATCH, scratch_bytes
 from froog.backends.gpu.memory import Allocation, span
+from froog.compiler.interface import DeviceBuffer, Program
 from froog.compiler.plan import Call, Plan, Step, Storage
+from froog.core import primitives as P
 from froog.core import reference
 from froog.core.shapes import Buffer
 
@@ -33,7 +34,7 @@ class Command(Protocol):
 
 
 def _is_host(step: Step) -> bool:
-    return isinstance(step, Call) and step.op == "host"
+    return isinstance(step, Call) and step.op is P.host
 
 
 class _Compiled:

@@ -1,6 +1,6 @@
 """The OpenCL back end, for any device with OpenCL 1.2 or later."""
 
-from froog.backends.base import Backend
+from froog.compiler.interface import Backend
 from froog.core.devices import DeviceError
 
 

@@ -13,11 +13,11 @@ from typing import Any
 import numpy as np
 import pyopencl
 
-from froog.backends.base import log_kernels
 from froog.backends.gpu import Launch, Target
 from froog.backends.gpu.backend import GpuBackend
 from froog.backends.gpu.program import Command
 from froog.backends.opencl.dialect import OpenCLDialect
+from froog.compiler.interface import log_kernels
 from froog.core import dtypes
 from froog.core.devices import DeviceError
 from froog.core.dtypes import DType

@@ -2,7 +2,7 @@
 
 import sys
 
-from froog.backends.base import Backend
+from froog.compiler.interface import Backend
 from froog.core.devices import DeviceError
 
 

@@ -12,7 +12,6 @@ import numpy as np
 import wgpu
 from wgpu.backends.wgpu_native import ffi, lib
 
-from froog.backends.base import log_kernels
 from froog.backends.gpu import Launch, Target
 from froog.backends.gpu.backend import GpuBackend
 from froog.backends.gpu.memory import Allocation
@@ -20,6 +19,7 @@ from froog.backends.gpu.program import Command
 from froog.backends.webgpu.dialect import WgslDialect, read_library
 from froog.backends.webgpu.limits import CEILINGS, FEWEST_BINDINGS, MOST_GROUPS
 from froog.backends.webgpu.windows import Windows, windows_of
+from froog.compiler.interface import log_kernels
 from froog.compiler.memory import ALIGNMENT
 from froog.core import dtypes
 from froog.core.devices import DeviceError

@@ -7,19 +7,17 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from froog.compiler.plan import Plan
+from froog.compiler.simplify import Builder
 from froog.core.devices import DeviceError
 from froog.core.dtypes import DType
 from froog.core.shapes import Buffer, Shape
 from froog.support import strides as S
-
-if TYPE_CHECKING:
-    from froog.compiler.plan import Plan
-    from froog.compiler.simplify import Builder
-    from froog.transforms.graph import Graph, Node
+from froog.transforms.graph import Graph, Node
 
 Strided = tuple[Shape, int] | None  # an operand's strides and offset, if it has any
 
@@ -128,8 +126,8 @@ class Backend(ABC):
 
     # Compiling. A call is matmul, conv, conv_input, conv_weight, argsort, host, or an offered composite.
 
-    def offers(self, name: str, inputs: Sequence[Buffer], params: dict[str, Any]) -> bool:
-        """Whether the back end has its own kernel for this composite. If not, its composition is traced."""
+    def offers(self, call: Node) -> bool:
+        """Whether the back end has its own kernel for this composite. If not, it is expanded."""
         return False
 
     def rewrite(self, call: Node, build: Builder) -> Node | None:
