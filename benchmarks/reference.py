@@ -15,7 +15,7 @@ def random_model(workload: Workload) -> torch.nn.Module:
     torch.manual_seed(0)
     model = twins.build(workload)
     with torch.no_grad():
-        if workload.task == "infer":
+        if workload.task == "infer" and workload.model != "encoder":
             _calibrate(model, torch.randn(4, *workload.shape[1:]))
         if workload.task == "generate":
             model.wpe.weight.mul_(20)  # or else an untrained model repeats one token, which checks little

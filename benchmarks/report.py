@@ -21,7 +21,8 @@ def fastest_peer(results: Results) -> str | None:
 def table(workload: Workload, results: Results) -> str:
     times, fastest = medians(results), fastest_peer(results)
     baselines = times.get(fastest or ""), times.get("torch") or times.get("transformers")
-    precision = "bfloat16 autocast" if workload.bfloat16 else "float32"
+    low = "bfloat16 autocast" if workload.task == "train" else "bfloat16"
+    precision = low if workload.bfloat16 else "float32"
     lines = [
         f"{workload.name}: {workload.task}, {'×'.join(map(str, workload.shape))}, {precision}; "
         f"fastest peer: {fastest or 'none'}",

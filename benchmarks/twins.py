@@ -6,10 +6,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from benchmarks.transformer_twins import MODELS
 from benchmarks.workloads import Workload
 
 
 def build(workload: Workload) -> nn.Module:
+    if workload.model in MODELS:
+        return MODELS[workload.model](**workload.options)
     if workload.model == "gpt":
         return GPT(**workload.options)
     if workload.model.startswith("resnet"):

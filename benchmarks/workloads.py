@@ -12,6 +12,20 @@ PROMPT_TOKENS, NEW_TOKENS = 16, 64
 
 SMALL_GPT = {"vocabulary": 256, "context": 128, "width": 256, "layers": 4, "heads": 4}
 GPT2 = {"vocabulary": 50257, "context": 1024, "width": 768, "layers": 12, "heads": 12}
+_BERT = {"vocabulary": 30522, "context": 512, "classes": 16}
+BERT_MINI = {**_BERT, "width": 256, "layers": 4, "heads": 4}
+MINILM = {**_BERT, "width": 384, "layers": 6, "heads": 12}
+BERT_BASE = {**_BERT, "width": 768, "layers": 12, "heads": 12}
+_VIT = {"side": 224, "patch": 16, "classes": 1000}
+SMALL_VIT = {**_VIT, "width": 192, "layers": 6, "heads": 3}
+VIT_BASE = {**_VIT, "width": 768, "layers": 12, "heads": 12}
+SMALL_LLAMA = {
+    "vocabulary": 4096, "context": 512, "width": 256, "hidden": 688, "layers": 4, "heads": 8, "key_heads": 2,
+}  # fmt: skip
+LLAMA = {
+    "vocabulary": 32000, "context": 2048, "width": 1024, "hidden": 2816, "layers": 8,
+    "heads": 16, "key_heads": 4,
+}  # fmt: skip
 MATMULS = {  # rows, inner, columns
     "1024": (1024, 1024, 1024),
     "2048": (2048, 2048, 2048),
@@ -31,7 +45,7 @@ class Workload:
     classes: int = 1000
     bfloat16: bool = False
     batches: int = 1  # different ones, used in turn
-    options: dict[str, int] = field(default_factory=dict)  # of a GPT
+    options: dict[str, int] = field(default_factory=dict)  # of a transformer
     by_default: bool = True
 
     def inputs(self) -> list[tuple[np.ndarray, ...]]:
@@ -42,7 +56,12 @@ class Workload:
     def _batch(self, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
         if self.task == "matmul":
             return tuple(rng.standard_normal(shape, np.float32) for shape in (self.shape[:2], self.shape[1:]))
-        if self.model == "gpt":
+        if self.model == "encoder":  # sentences of a quarter of the length or more, padded with 0
+            (count, longest), words = self.shape, rng.integers(1, self.options["vocabulary"], self.shape)
+            tokens = words * (np.arange(longest) < rng.integers(longest // 4, longest + 1, (count, 1)))
+            labels = rng.integers(self.options["classes"], size=count)
+            return (tokens, labels) if self.task == "train" else (tokens,)
+        if self.model in ("gpt", "decoder"):
             tokens, targets = rng.integers(self.options["vocabulary"], size=(2, *self.shape))
             return (tokens, targets.reshape(-1)) if self.task == "train" else (tokens,)
         images = rng.standard_normal(self.shape, np.float32)
@@ -89,6 +108,14 @@ def workloads(device: str) -> dict[str, Workload]:
             "gpt2-generate", "generate", "gpt", (PROMPT_TOKENS,), generators, options=GPT2, by_default=not gpu
         ),
     ]
+    for name, task, model, on_cpu, on_gpu in [
+        ("encoder-train", "train", "encoder", ((16, 128), BERT_MINI), ((32, 512), BERT_BASE)),
+        ("encoder", "infer", "encoder", ((8, 128), MINILM), ((32, 512), BERT_BASE)),
+        ("vit-train", "train", "vit", ((8, *photo), SMALL_VIT), ((64, *photo), VIT_BASE)),
+        ("llama-train", "train", "decoder", ((4, 512), SMALL_LLAMA), ((4, 2048), LLAMA)),
+    ]:
+        (shape, options), runners = on_gpu if gpu else on_cpu, usual if task == "train" else inference
+        listed.append(Workload(name, task, model, shape, runners, bfloat16=gpu, options=options))
     for name, sizes in MATMULS.items():
         runners = ("froog", "froog-eager", "torch", "jax", *([] if gpu else ["numpy"]))
         listed.append(Workload(f"matmul-{name}", "matmul", "matmul", sizes, runners, by_default=not gpu))

@@ -8,6 +8,7 @@ import numpy as np
 
 import froog
 from benchmarks.runners import Runner
+from benchmarks.transformer_models import MODELS
 from benchmarks.workloads import LEARNING_RATE, NEW_TOKENS, Workload
 from froog import Tensor, models, nn, optim
 from froog.core import devices
@@ -15,6 +16,8 @@ from froog.nn import functional as F
 
 
 def build_model(workload: Workload) -> nn.Module:
+    if workload.model in MODELS:
+        return MODELS[workload.model](**workload.options)
     if workload.model == "gpt":
         return models.GPT2(**workload.options)
     if workload.model.startswith("resnet"):
@@ -51,6 +54,9 @@ class Eager(Runner):
         if self.workload.task == "generate":
             return lambda prompt: list(models.generate(model, prompt, NEW_TOKENS, temperature=0))
 
+        if self.workload.bfloat16:
+            model.to(froog.bfloat16)
+
         def infer(x: Tensor) -> Tensor:
             with froog.no_grad():
                 return model(x)
@@ -63,7 +69,7 @@ class Eager(Runner):
         return Tensor(array, device=self.device, requires_grad=False)
 
     def fetch(self, result: Any) -> np.ndarray:
-        return np.array(result.numpy() if isinstance(result, Tensor) else result)
+        return np.array(result.numpy(), np.float32) if isinstance(result, Tensor) else np.array(result)
 
     def wait(self, result: Any) -> None:
         devices.get(self.device).synchronize()

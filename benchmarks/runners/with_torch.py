@@ -26,7 +26,7 @@ class Eager(Runner):
         model.to(self.device, memory_format=torch.channels_last).train(self.workload.task == "train")
         if self.workload.task == "infer":
             torch.set_grad_enabled(False)
-            return self.compile(model)
+            return self.compile(model.bfloat16() if self.workload.bfloat16 else model)
         optimizer = torch.optim.Adam(model.parameters(), lr=LEARNING_RATE, fused=True)
 
         def plain(x: Tensor, y: Tensor) -> Tensor:
@@ -58,6 +58,7 @@ class Eager(Runner):
         return tensor.to(memory_format=torch.channels_last) if tensor.ndim == 4 else tensor
 
     def fetch(self, result: Any) -> np.ndarray:
+        result = result.float() if result.is_floating_point() else result
         return result.detach().cpu().numpy().copy()
 
     def wait(self, result: Any) -> None:
