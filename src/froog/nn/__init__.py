@@ -50,6 +50,8 @@ from froog.nn.pooling import (
     MaxPool1d,
     MaxPool2d,
 )
+from froog.nn.quantization import quantize
+from froog.nn.quantized_weight import QuantizedWeight
 from froog.nn.recurrent import GRU, LSTM, GRUCell, LSTMCell
 from froog.nn.resizing import Upsample
 
@@ -107,6 +109,7 @@ __all__ = [
     "Parameter",
     "ParameterDict",
     "ParameterList",
+    "QuantizedWeight",
     "RMSNorm",
     "ReLU",
     "ReLU6",
@@ -124,5 +127,6 @@ __all__ = [
     "Upsample",
     "functional",
     "init",
+    "quantize",
     "swish",
 ]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -76,6 +77,8 @@ def load(owner: str, targets: Mapping[str, Tensor], state: Mapping[str, Any], st
         for what, keys in ("missing", missing), ("unexpected", unexpected):
             if keys and strict:
                 problems.append(f"{what} keys (strict=False skips them): {', '.join(keys)}")
+        if any(re.search(r"weight\.q\d_\w_v\d+$", key) for key in unexpected):
+            problems.append("for its quantised weights, first call nn.quantize(model, like=state)")
         listed = "\n  ".join(problems)
         raise ValueError(f"load_state_dict: the state does not fit {owner}, which is unchanged:\n  {listed}")
 

@@ -15,14 +15,17 @@ from froog.functions.arguments import one_axis
 from froog.nn import init
 from froog.nn._checks import expect_shape, floats, lowered, probability, tensor_like, view
 from froog.nn.module import Module
+from froog.nn.quantized_weight import QuantizedWeight
 
 
-def linear(x: Any, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+def linear(x: Any, weight: Tensor | QuantizedWeight, bias: Tensor | None = None) -> Tensor:
     """(..., in) times the transpose of `weight` (out, in), plus `bias` (out,), gives (..., out).
 
     >>> F.linear(froog.Tensor([1, 2]), froog.Tensor([[3, 4]])).tolist()
     [11.0]
     """
+    if isinstance(weight, QuantizedWeight):
+        return weight._linear(x, bias)
     x, weight, bias = lowered("linear", x, weight, bias)
     if weight.ndim != 2 or x.shape[-1:] != weight.shape[1:]:
         raise ValueError(
@@ -57,12 +60,14 @@ def _indices(name: str, what: str, value: Any, like: Tensor) -> Tensor:
     return value.astype(dtypes.int64)
 
 
-def embedding(indices: Any, weight: Tensor, padding_idx: int | None = None) -> Tensor:
+def embedding(indices: Any, weight: Tensor | QuantizedWeight, padding_idx: int | None = None) -> Tensor:
     """Rows of `weight` (V, D) for integer `indices` (...): (..., D). Row `padding_idx` gets no gradient.
 
     >>> F.embedding([1, 1], froog.Tensor([[1, 2], [3, 4]])).tolist()
     [[3.0, 4.0], [3.0, 4.0]]
     """
+    if isinstance(weight, QuantizedWeight):
+        return weight._rows(_indices("embedding", "indices", indices, weight._like))
     indices = _indices("embedding", "indices", indices, weight)
     if weight.ndim != 2:
         raise ValueError(f"embedding: the weight must be (entries, features), not {weight.shape}")
