@@ -21,7 +21,7 @@ HEAD = """\
 
 **Public is what this page lists,** with the attributes, commands and environment variables that the manual
 describes; see [what stays the same](limits.md#what-stays-the-same). All else may change in any release:
-`compiler/`, `backends/`, `functions/`, `primitives.py`, `autograd.py`, `dispatch.py` and the like, and every
+`core/`, `functions/`, `composites/`, `compiler/`, `backends/`, `jitting/`, `dispatch.py` and the like, and every
 name that starts with an underscore. Import a name from the module that it is listed under, not from the file
 that defines it.
 

@@ -1,5 +1,5 @@
-"""Watch or steer every primitive that runs, with a `Mode` of your own. See docs/tour.md."""
+"""The modes of `core/dispatch.py`, under the short name that the tour uses."""
 
-from froog.core.dispatch import Mode, TraceError, context, using
-
-__all__ = ["Mode", "TraceError", "context", "using"]
+from froog.core.dispatch import Mode as Mode
+from froog.core.dispatch import context as context
+from froog.core.dispatch import using as using
