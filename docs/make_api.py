@@ -21,9 +21,9 @@ HEAD = """\
 
 **Public is what this page lists,** with the attributes, commands and environment variables that the manual
 describes; see [what stays the same](limits.md#what-stays-the-same). All else may change in any release:
-`core/`, `functions/`, `composites/`, `compiler/`, `backends/`, `jitting/`, `dispatch.py` and the like, and every
-name that starts with an underscore. Import a name from the module that it is listed under, not from the file
-that defines it.
+`core/`, `functions/`, `composites/`, `compiler/`, `backends/`, `jitting/`, `dispatch.py` and the like, and
+every name that starts with an underscore. Import a name from the module that it is listed under, not from
+the file that defines it.
 
 `python docs/make_api.py` writes this page from the docstrings. `help(name)` adds the types and an example.
 """
