@@ -17,6 +17,7 @@ import numpy as np
 from cuda.bindings import driver as cu
 
 from froog.backends import store
+from froog.composites.attention import attention_backward
 from froog.core import devices, primitives
 
 MEMORY = 1 << 30
@@ -108,18 +109,19 @@ class Library:
     def start(self, addresses):
         call, arrays = self.call, []
         for address, view in zip(addresses, call.inputs + call.outputs):
-            assert call.op is primitives.matmul or address % 16 == 0
+            assert "matmul" in call.op.name or address % 16 == 0
             dtype = view.storage.dtype
             memory = (ctypes.c_char * (1 << 40)).from_address(address)
             arrays.append(
                 np.ndarray(view.shape, dtype, memory, 0, [s * dtype.itemsize for s in view.strides])
             )
-        primitive = call.op
+        stand_ins = {"biased_matmul": primitives.matmul, "packed_attention_backward": attention_backward}
+        primitive = stand_ins.get(call.op.name, call.op)
         params = {name: value for name, value in call.params.items() if name != "layout"}
 
         def work():
             inputs = arrays[: len(call.inputs)]
-            bias = inputs.pop() if call.op is primitives.matmul and len(inputs) == 3 else None
+            bias = inputs.pop() if call.op.name == "biased_matmul" else None
             results = primitive.evaluate(inputs, params)
             results = results if bias is None else results + bias
             for array, result in zip(
@@ -165,12 +167,13 @@ def install():
     for name, call in calls.items():
         setattr(cu, name, lambda *args, call=call: call(*args) or (0,))
 
-    from froog.backends.cuda import backend, nvrtc
+    from froog.backends.cuda import backend, blas, dnn, nvrtc
 
     global compile_for_gpu
     compile_for_gpu, nvrtc.compile_source = nvrtc.compile_source, compile_source
     device = devices._opened["cuda"] = backend.CudaBackend(0)
-    device.blas = device.dnn = Library()
+    device.libraries = dict.fromkeys([blas.Blas, dnn.Dnn], Library())
+    device.user_kernel_type = ctypes._CFuncPtr
     device.emulated = statistics
 
 

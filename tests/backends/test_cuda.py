@@ -396,9 +396,8 @@ def test_the_process_goes_on_after_running_out_of_memory():
 def test_unused_memory_makes_room():
     for fraction in (0.5, 0.55, 0.6):
         cuda.allocate(int(cuda.gpu.total_bytes * fraction), froog.uint8)
-    assert cuda.memory.reserved < cuda.gpu.total_bytes * 0.7
-    with cuda.gpu:
-        cuda.memory.release()
+    assert cuda.pool.reserved < cuda.gpu.total_bytes * 0.7
+    cuda.pool.clear()
 
 
 @needs_hardware
@@ -419,12 +418,12 @@ def test_more_than_two_billion_elements(mode):
 def test_dlpack_shares_memory_and_keeps_it_alive(dtype):
     values = (normal(6, 5) * 3).astype(getattr(froog, dtype))
     source = on_gpu(values)
-    address = source._buffer.allocation.address
+    address = source._buffer.allocation.memory
     shared = froog.from_dlpack(source.T[1:]._buffer)
     del source
     others = [on_gpu(np.zeros_like(values)) for _ in range(3)]
-    assert shared.device == "cuda" and shared._buffer.allocation.address == address + values.itemsize
-    assert all(other._buffer.allocation.address != address for other in others)
+    assert shared.device == "cuda" and shared._buffer.allocation.memory == address + values.itemsize
+    assert all(other._buffer.allocation.memory != address for other in others)
     np.testing.assert_array_equal(shared.numpy().astype(np.float32), values.T[1:].astype(np.float32))
 
 

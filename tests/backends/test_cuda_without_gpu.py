@@ -23,7 +23,7 @@ from froog.backends.cuda import blas, bundles, operations  # noqa: E402
 def test_kernels_compile_for_gpus_and_run_on_an_emulated_one():
     tests = Path(__file__).parents[1]
     path = os.pathsep.join(filter(None, [str(tests), os.environ.get("PYTHONPATH")]))
-    command = [sys.executable, "-m", "pytest", "-q", "-p", "cuda_emulator", tests / "test_cuda.py"]
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "cuda_emulator", tests / "backends/test_cuda.py"]
     # To save time, only one case of the tests that take longest here.
     command += ["-k", "not (packed_inputs and eager or colours and not 65 or each_type and not bfloat16)"]
     done = subprocess.run(command, env={**os.environ, "PYTHONPATH": path}, capture_output=True, text=True)

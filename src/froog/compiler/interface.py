@@ -6,20 +6,20 @@ import math
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from froog.compiler.heavy import HeavyKernel, Layout, Strided, on_host, row_major
 from froog.compiler.plan import Plan
 from froog.compiler.simplify import Builder
+from froog.core import primitives as P
 from froog.core.devices import DeviceError
 from froog.core.dtypes import DType
 from froog.core.shapes import Buffer, Shape
 from froog.support import strides as S
 from froog.transforms.graph import Graph, Node
-
-Strided = tuple[Shape, int] | None  # an operand's strides and offset, if it has any
 
 
 def log_kernels(sources: Sequence[str]) -> None:
@@ -57,18 +57,6 @@ class DeviceBuffer:
         return f"<{self.dtype} buffer of shape {self.shape} on {self.device}>"
 
 
-@dataclass(frozen=True)
-class Layout:
-    """How a call wants its tensors in memory. The compiler copies an operand that is not so already."""
-
-    operands: Sequence[S.Order | None]  # without gaps in this order, or None for any strides
-    results: Sequence[S.Order | None]  # always without gaps; None is row-major
-    epilogue: bool = False  # whether cellwise work may be fused onto its one result
-
-    def strides(self, number: int, shape: Shape) -> Shape:
-        return S.dense(shape, self.results[number])
-
-
 class Program(ABC):
     """A plan, ready to run. `buffers` has one entry for each of the plan's slots.
 
@@ -99,6 +87,7 @@ class Backend(ABC):
     name: str  # as in `Tensor.device`
     description: str  # the hardware, for `froog devices`
     is_accelerator = True  # False for the CPU, and for drivers that only emulate a GPU on it
+    kernels: Sequence[HeavyKernel]  # its table
     most_buffers = 24  # that one generated kernel may read and write
     most_column_sums = 0  # that a kernel over rows may take on the way; see `Store.per_column`
     smallest_cell = 1  # bytes that an element of a narrower dtype takes in memory
@@ -124,24 +113,30 @@ class Backend(ABC):
     def synchronize(self) -> None:  # noqa: B027
         """Wait for everything that was started."""
 
-    # Compiling. A call is matmul, conv, conv_input, conv_weight, argsort, host, or an offered composite.
+    # What the passes ask of the table
+
+    def kernel_for(self, call: Node) -> HeavyKernel | None:
+        return next((x for x in self.kernels if call.op in x.ops and x.accepts(call, self)), None)
 
     def offers(self, call: Node) -> bool:
-        """Whether the back end has its own kernel for this composite. If not, it is expanded."""
-        return False
+        """Whether this composite stays whole. If not, it is expanded."""
+        return self.kernel_for(call) is not None
 
     def rewrite(self, call: Node, build: Builder) -> Node | None:
-        """Other nodes to stand for `call`, or None to keep it. Nodes made with `build` come back here."""
-        return None
+        if kernel := self.kernel_for(call):
+            return kernel.rewrite(call, build)
+        return None if call.op is P.host else on_host(call, build)
+
+    def layout(self, call: Node, operands: Sequence[Strided]) -> Layout:
+        kernel = self.kernel_for(call)
+        wanted = kernel.layout if kernel else row_major
+        return replace(wanted if isinstance(wanted, Layout) else wanted(call, operands), kernel=kernel)
+
+    # The back end's own passes. Neither may change what it is given.
 
     def combine(self, graph: Graph) -> Graph:
         """The simplified graph, with work moved into the calls that can do it on the way."""
         return graph
-
-    def layout(self, call: Node, operands: Sequence[Strided]) -> Layout:
-        """By default, all row-major."""
-        results = 1 if call.results is None else len(call.results)
-        return Layout([tuple(range(len(x.shape))) for x in call.inputs], [None] * results)
 
     def schedule(self, plan: Plan) -> Plan:
         """The plan with its steps in a better order. Each storage still has memory of its own."""

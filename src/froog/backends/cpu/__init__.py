@@ -10,11 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from froog.backends.cpu import blocking, native, products, threads, toolchain
+from froog.backends.cpu import native, threads, toolchain
+from froog.backends.cpu.kernels import KERNELS
 from froog.backends.cpu.program import CpuProgram, aligned_bytes
-from froog.compiler.interface import Backend, Layout, Program, Strided
+from froog.compiler.heavy import PRODUCTS
+from froog.compiler.interface import Backend, Program
 from froog.compiler.plan import Plan
-from froog.compiler.simplify import Builder
 from froog.compiler.views import STRIDED
 from froog.core import dtypes
 from froog.core import primitives as P
@@ -22,9 +23,7 @@ from froog.core.autograd import Primitive
 from froog.core.devices import DeviceError
 from froog.core.dtypes import DType
 from froog.core.shapes import Shape
-from froog.transforms.graph import PICK, Node
 
-_PRODUCTS = (P.matmul, P.conv, P.conv_input, P.conv_weight)
 # NumPy does these as well as we could: they move nothing, or it has vector code where we call libm.
 _LEFT_TO_NUMPY = STRIDED | {
     P.host,
@@ -43,6 +42,7 @@ _LARGE = 32768  # elements; below it, NumPy's start costs less than ours
 class Cpu(Backend):
     name = "cpu"
     is_accelerator = False
+    kernels = KERNELS
     _eager_kernels = True
 
     @functools.cached_property
@@ -74,7 +74,7 @@ class Cpu(Backend):
         """Whether an eager operation is worth a compiled kernel."""
         if primitive in _LEFT_TO_NUMPY or not self._eager_kernels:
             return False
-        if primitive in _PRODUCTS:  # even small ones, so that BLAS's threads never fight with ours
+        if primitive in PRODUCTS:  # even small ones, so that BLAS's threads never fight with ours
             return dtypes.is_float(arrays[0].dtype) and self.can_compile()
         if primitive in (P.exp, P.log, P.tanh, P.expm1, P.log1p) and arrays[0].itemsize == 8:
             return False
@@ -101,25 +101,6 @@ class Cpu(Backend):
 
     def download(self, buffer: np.ndarray) -> np.ndarray:
         return buffer.copy()
-
-    def rewrite(self, call: Node, build: Builder) -> Node | None:
-        if call.op is P.host or call.op in blocking.KERNELS:
-            return None
-        if call.op in _PRODUCTS and dtypes.is_float(call.dtype) and call.dtype.itemsize == 2:
-            wide = [build.op(P.cast, x, dtype=dtypes.float32) for x in call.inputs]
-            return build.op(P.cast, build.op(call.op, *wide, **call.params), dtype=call.dtype)
-        if call.op is P.matmul:
-            return products.rewrite_matmul(call, build)
-        if call.op in _PRODUCTS and dtypes.is_float(call.dtype):
-            return products.rewrite_conv(call, build)
-        assert isinstance(call.op, Primitive)
-        primitive, results = call.op, ((call.shape, call.dtype),)
-        params = {"function": lambda *arrays: [primitive.evaluate(arrays, call.params)], "results": results}
-        host = build.add(Node(P.host, call.inputs, (), call.dtype, params, results=results))
-        return build.add(Node(PICK, (host,), call.shape, call.dtype, {"index": 0}))
-
-    def layout(self, call: Node, operands: Sequence[Strided]) -> Layout:
-        return super().layout(call, operands) if call.op is P.host else products.layout(call, operands)
 
     def build(self, plan: Plan) -> Program:
         return CpuProgram(plan)

@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 from froog.backends.cpu import native, threads
-from froog.backends.cpu.native import Launch
+from froog.backends.cpu.handwritten import Arguments
 from froog.compiler.plan import Call, View
 from froog.core.dtypes import DType
 from froog.core.records import (
@@ -15,6 +15,18 @@ from froog.core.records import (
 )
 from froog.core.shapes import Shape
 
+# What products.py makes of matmul and of the three convolutions.
+PACK, MATMUL = Op("pack", HEAVY), Op("tiled_matmul", HEAVY)
+CONV = Op("tiled_conv", HEAVY)
+CONV_INPUT = Op("tiled_conv_input", HEAVY)
+CONV_WEIGHT = Op("tiled_conv_weight", HEAVY)
+WINOGRAD_FILTERS = Op("winograd_filters", HEAVY)
+WINOGRAD = Op("winograd", HEAVY)
+WINOGRAD_WEIGHT = Op("winograd_weight", HEAVY)
+DEPTHWISE = Op("depthwise", HEAVY)
+DEPTHWISE_INPUT = Op("depthwise_input", HEAVY)
+DEPTHWISE_WEIGHT = Op("depthwise_weight", HEAVY)
+
 _TILE_ROWS = 6
 _MOST_ROWS = 192  # of a task's block
 MOST_UNPACKED_ROWS = 264  # up to here each task packs its own pieces of the right operand
@@ -22,7 +34,6 @@ _DEPTH = 512  # the longest run that a tile sums: six such rows stay in the firs
 _TURNED_DEPTH = 128  # the same for a transposed operand, whose far-apart lines crowd the second level
 _PANEL_BYTES = 256 * 1024  # of the right operand that a task works on at a time, within the second level
 _BLOCK_BYTES = 24 * 1024  # of a shallow product's result, which should reach its epilogue in the first level
-_THREAD_WORK = 400_000  # floating-point operations that make another thread worth starting
 _SLIDES = {(3, 1), (3, 2), (5, 1), (5, 2), (7, 1)}  # the filter widths and strides that depthwise.c unrolls
 
 
@@ -40,42 +51,12 @@ def panel_width(columns: int, dtype: DType) -> int:
     return _even_block(columns, lanes * vectors, lanes)
 
 
-def result_columns(call: Call) -> int:
-    """The width of the matrix whose blocks an epilogue receives."""
-    return call.outputs[0].shape[-1 if call.op.name == "tiled_matmul" else 1]
-
-
-# Each function returns the kernel's sizes, its tasks, and the cells of scratch for each thread.
-
-Arguments = tuple[list[int], int, int]
-
-
-def launch(call: Call) -> Launch:
-    dtype = call.inputs[0].storage.dtype
-    sizes, tasks, cells = _ARGUMENTS[call.op.name](call, dtype)
-    buffers: list[Any] = [(view.storage, view.offset) for view in call.inputs]
-    buffers.append((None if call.epilogue else call.outputs[0].storage, 0))
-    work = call.params.get("flops", 0) + 16 * math.prod(call.outputs[0].shape)
-    if call.op.name == "tiled_matmul":  # with few rows, fetching the right operand is most of the work
-        work += 6 * math.prod(call.inputs[1].shape)
-    grain = blocks(_THREAD_WORK * tasks, work)
-    return Launch(
-        call.op.name.removeprefix("tiled_"),
-        buffers,
-        sizes,
-        tasks,
-        grain,
-        cells * dtype.itemsize,
-        library=dtype,
-    )
-
-
 def _matrices(view: View) -> list[int]:
     outer, inner, rows, columns = view.shape
     return [outer * inner, inner, rows, columns, *view.strides]
 
 
-def _packing(call: Call, dtype: DType) -> Arguments:
+def packing(call: Call, dtype: DType) -> Arguments:
     batches, panels, rows, width = call.outputs[0].shape
     row_block = _even_block(rows, 128, 8)
     sizes = [
@@ -85,7 +66,7 @@ def _packing(call: Call, dtype: DType) -> Arguments:
         call.params["row_taps"],
         call.params["column_taps"],
     ]
-    return sizes, batches * panels * blocks(rows, row_block), 0
+    return Arguments(sizes, batches * panels * blocks(rows, row_block))
 
 
 def _bands(batches: int, rows: int, row_cells: int, right_cells: int) -> int:
@@ -130,7 +111,7 @@ def _share(panels: int, usual: int, team: int) -> int:
     return blocks(panels, team * max(1, round(panels / (usual * team))))
 
 
-def _matmul(call: Call, dtype: DType) -> Arguments:
+def matmul(call: Call, dtype: DType) -> Arguments:
     (a, b), columns, packed = call.inputs, call.outputs[0].shape[-1], call.params["packed"]
     batches, (rows, depth), width = a.shape[0] * a.shape[1], a.shape[2:], panel_width(columns, dtype)
     is_transposed = a.strides[3] != 1
@@ -158,7 +139,9 @@ def _matmul(call: Call, dtype: DType) -> Arguments:
     sizes = [*_matrices(a), *right, width, 0, 1, 1, row_block, column_block, bands, depth_block, packed]
     tasks = batches * bands * blocks(blocks(rows, bands), row_block) * blocks(columns, column_block)
     turned_cells = row_block // _TILE_ROWS * 8 * (depth_block + 2)
-    return sizes, tasks, (row_block + depth_block) * column_block + turned_cells
+    cells = (row_block + depth_block) * column_block + turned_cells
+    # With few rows, fetching the right operand is most of the work.
+    return Arguments(sizes, tasks, cells, columns, extra_work=6 * math.prod(b.shape))
 
 
 def _geometry(params: dict[str, Any]) -> list[int]:
@@ -181,7 +164,7 @@ def _run_cells(w: Shape) -> int:
     return 6 * w[2] * w[3] + 32
 
 
-def _conv(call: Call, dtype: DType) -> Arguments:
+def conv(call: Call, dtype: DType) -> Arguments:
     w, y, groups = (call.params[name] for name in ("w", "y", "groups"))
     filters, depth, run = w[0] // groups, math.prod(w[1:]), _run(call.params)
     (row_block, column_block, bands), tasks = _result_blocks(
@@ -199,10 +182,11 @@ def _conv(call: Call, dtype: DType) -> Arguments:
         run,
         bands,
     ]
-    return sizes, tasks, row_block * column_block + depth_block * (1 + 3 * _TILE_ROWS) + _run_cells(w)
+    scratch = row_block * column_block + depth_block * (1 + 3 * _TILE_ROWS) + _run_cells(w)
+    return Arguments(sizes, tasks, scratch, y[1])
 
 
-def _conv_input(call: Call, dtype: DType) -> Arguments:
+def conv_input(call: Call, dtype: DType) -> Arguments:
     x, w, y, groups = (call.params[name] for name in ("x", "w", "y", "groups"))
     cells, filters, team = math.prod(w[1:]), w[0] // groups, threads.count()
     width, line_bytes = panel_width(cells, dtype), x[3] * w[1] * dtype.itemsize
@@ -216,18 +200,15 @@ def _conv_input(call: Call, dtype: DType) -> Arguments:
     wanted = blocks(192, y[2] * y[3]) if cells * filters * dtype.itemsize > _PANEL_BYTES else 1
     images = 1 if parts > 1 else max(1, min(wanted, x[0] // team, 2 * _PANEL_BYTES // (line_bytes * x[2])))
     sizes = [*_geometry(call.params), width, images, column_block, 0, 1, parts]
-    return (
-        sizes,
-        blocks(x[0], images) * parts * groups,
-        4 * _TILE_ROWS * column_block + _run_cells(w) + images * band * x[3] * w[1],
-    )
+    scratch = 4 * _TILE_ROWS * column_block + _run_cells(w) + images * band * x[3] * w[1]
+    return Arguments(sizes, blocks(x[0], images) * parts * groups, scratch, x[1])
 
 
-def weight_blocks(op: str, params: dict[str, Any], dtype: DType) -> tuple[int, int, int]:
+def weight_blocks(op: Op, params: dict[str, Any], dtype: DType) -> tuple[int, int, int]:
     """The channels and filters of a task, and the number of tasks for each part of the pixels."""
     w, groups = params["w"], params["groups"]
     filters, lanes = w[0] // groups, native.tile_shape(dtype)[0]
-    if op == "winograd_weight":
+    if op is WINOGRAD_WEIGHT:
         most_channels, most_filters = 128, 128
     else:
         most_channels, most_filters = w[1] if _run(params) > 1 else 288 // (w[2] * w[3]), 256
@@ -236,17 +217,17 @@ def weight_blocks(op: str, params: dict[str, Any], dtype: DType) -> tuple[int, i
     return channels, column_block, groups * blocks(w[1], channels) * blocks(filters, column_block)
 
 
-def _conv_weight(call: Call, dtype: DType) -> Arguments:
+def conv_weight(call: Call, dtype: DType) -> Arguments:
     w, parts = call.params["w"], call.params["parts"]
-    channels, column_block, tasks = weight_blocks(call.op.name, call.params, dtype)
+    channels, column_block, tasks = weight_blocks(call.op, call.params, dtype)
     rows, depth_block = channels * w[2] * w[3], 160
     width = panel_width(w[0] // call.params["groups"], dtype)
     sizes = [*_geometry(call.params), width, channels, column_block, depth_block, _run(call.params), parts]
     cells = depth_block * (column_block + rows + 48) + (rows + 1) * (column_block + 32) + _run_cells(w)
-    if call.op.name == "winograd_weight":
+    if call.op is WINOGRAD_WEIGHT:
         both = channels + column_block + 64
         cells = max(cells, (4 * depth_block + 5) * both + 16 * (channels + 1) * (column_block + 32))
-    return sizes, tasks * parts, cells
+    return Arguments(sizes, tasks * parts, cells)
 
 
 def _filters(w: Shape, flipped: bool, dtype: DType) -> list[int]:
@@ -255,12 +236,12 @@ def _filters(w: Shape, flipped: bool, dtype: DType) -> list[int]:
     return [depth, columns, depth_step, column_step, flipped, panel_width(columns, dtype)]
 
 
-def _winograd_filters(call: Call, dtype: DType) -> Arguments:
+def winograd_filters(call: Call, dtype: DType) -> Arguments:
     sizes = _filters(call.inputs[0].shape, call.params["flipped"], dtype)
-    return sizes, call.outputs[0].shape[0] * blocks(sizes[0], 64), 0
+    return Arguments(sizes, call.outputs[0].shape[0] * blocks(sizes[0], 64))
 
 
-def _winograd(call: Call, dtype: DType) -> Arguments:
+def winograd(call: Call, dtype: DType) -> Arguments:
     (_, channels, *_), (images, filters, height, width) = call.params["x"], call.params["y"]
     squares, panel, team = (
         images * blocks(height, 2) * blocks(width, 2),
@@ -279,31 +260,14 @@ def _winograd(call: Call, dtype: DType) -> Arguments:
     at_once = _even_block(column_block, _PANEL_BYTES // 4 // (channels * dtype.itemsize), panel)
     sizes = [*_geometry(call.params), panel, row_block, column_block, at_once, 1, 1]
     sizes += _filters(call.inputs[1].shape, call.params["flipped"], dtype)
-    return sizes, tasks(), (4 * row_block + 1) * (channels + at_once + column_block + 64)
+    return Arguments(sizes, tasks(), (4 * row_block + 1) * (channels + at_once + column_block + 64), filters)
 
 
-def _depthwise(call: Call, dtype: DType) -> Arguments:
+def depthwise(call: Call, dtype: DType) -> Arguments:
     x, w, y, parts = *(call.params[name] for name in ("x", "w", "y")), call.params.get("parts", 1)
-    tasks = {"depthwise": y[0] * y[2], "depthwise_input": x[0] * x[2], "depthwise_weight": parts}[
-        call.op.name
-    ]
+    tasks = {DEPTHWISE: y[0] * y[2], DEPTHWISE_INPUT: x[0] * x[2], DEPTHWISE_WEIGHT: parts}[call.op]
     pixels = 2048 // x[1]
     slides = (w[3], call.params["stride"][1]) in _SLIDES and call.params["dilation"][1] == 1
     sizes = [*_geometry(call.params), 0, pixels, 0, 0, w[3] if slides else 1, parts]
     # A block may run over by eight pixels. Then come a pixel of zeros, the runs, and narrow filters' copy.
-    return sizes, tasks, (pixels + 9) * x[1] + 6 * _run_cells(w)
-
-
-_ARGUMENTS = {
-    "pack": _packing,
-    "tiled_matmul": _matmul,
-    "tiled_conv": _conv,
-    "tiled_conv_input": _conv_input,
-    "tiled_conv_weight": _conv_weight,
-    "winograd_filters": _winograd_filters,
-    "winograd": _winograd,
-    "winograd_weight": _conv_weight,
-    **dict.fromkeys(("depthwise", "depthwise_input", "depthwise_weight"), _depthwise),
-}
-OPS = {name: Op(name, HEAVY) for name in _ARGUMENTS}
-KERNELS = frozenset(OPS.values())
+    return Arguments(sizes, tasks, (pixels + 9) * x[1] + 6 * _run_cells(w), x[1])

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from ctypes import c_int64, c_void_p, py_object
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from froog.backends.cpu import threads, toolchain
 from froog.compiler.interface import log_kernels
@@ -19,12 +19,19 @@ from froog.core.dtypes import DType
 TUPLE_ITEMS, ARRAY_DATA = tuple.__basicsize__, object.__basicsize__
 ERROR_BYTES = 128  # at the start of a workspace
 
-_LIBRARY = ("tile.h", "matmul.c", "conv.c", "winograd.c", "winograd_weight.c", "depthwise.c")
 _KERNELS_PER_COMPILE = 4  # starting the compiler costs about as much as compiling this many
 _addresses: dict[str, int] = {}  # of generated functions, by their text
 
 
-@dataclass
+class Library(NamedTuple):
+    """Hand-written files of c/ that are compiled as one, after task.h."""
+
+    files: tuple[str, ...]
+    real: DType  # their type `real`: float32 or float64
+    defines: str = ""  # C that comes before them
+
+
+@dataclass(eq=False)
 class Launch:
     """One function with its arguments. A hand-written one has a `library`; else `function` is its text."""
 
@@ -36,7 +43,7 @@ class Launch:
     scratch: int = 0  # bytes for each thread
     shared: int = 0  # bytes for all of them together
     streams: int = 0  # of an epilogue: see `Job` in task.h
-    library: DType | None = None
+    library: Library | None = None
     epilogue: Launch | None = None
 
 
@@ -58,15 +65,12 @@ def tile_shape(dtype: DType) -> tuple[int, int]:
     return vector_bytes // dtype.itemsize, vectors
 
 
-def library_source(dtype: DType) -> str:
-    real = f"typedef {'double' if dtype.itemsize == 8 else 'float'} real;\n"
-    return toolchain.source("task.h") + real + "".join(map(toolchain.source, _LIBRARY))
-
-
 @functools.cache
-def _library(dtype: DType) -> ctypes.CDLL:
+def _library(library: Library) -> ctypes.CDLL:
+    real = f"typedef {'double' if library.real.itemsize == 8 else 'float'} real;\n"
+    text = toolchain.source("task.h") + real + library.defines + "".join(map(toolchain.source, library.files))
     # Its loops are vectorised by hand, and its sums may use fused multiply-adds.
-    return toolchain.load(library_source(dtype), "-ffp-contract=fast", "-fno-tree-vectorize", "-fno-builtin")
+    return toolchain.load(text, "-ffp-contract=fast", "-fno-tree-vectorize", "-fno-builtin")
 
 
 def generated_source(functions: Iterable[str]) -> str:
@@ -90,9 +94,7 @@ def load(launches: list[Launch]) -> None:
         {x.function for x in launches if x.library is None} - _addresses.keys(), key=lambda x: (len(x), x)
     )
     groups = min(threads.count(), -(-len(new) // _KERNELS_PER_COMPILE))
-    jobs: list[Any] = [
-        functools.partial(_library, dtype) for dtype in {x.library for x in launches} if dtype is not None
-    ]
+    jobs: list[Any] = [functools.partial(_library, each) for each in {x.library for x in launches} if each]
     jobs += [functools.partial(_load_generated, new[group::groups]) for group in range(groups)]
     log_kernels(new)
     if len(jobs) > 1:

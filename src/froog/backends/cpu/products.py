@@ -6,20 +6,34 @@ Packing is a step of its own, so that frozen weights are packed only once.
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
-from froog.backends.cpu import native, threads
-from froog.backends.cpu.blocking import MOST_UNPACKED_ROWS, OPS, blocks, panel_width, weight_blocks
-from froog.compiler.interface import Layout, Strided
+from froog.backends.cpu import blocking, native, threads
+from froog.backends.cpu.blocking import MOST_UNPACKED_ROWS, blocks, panel_width, weight_blocks
+from froog.compiler.heavy import convolution_shapes
 from froog.compiler.simplify import Builder
 from froog.core import dtypes
 from froog.core import primitives as P
-from froog.support import strides as S
+from froog.core.records import Op
 from froog.transforms.graph import INPUT, Node, base
 
-_ROW_MAJOR, _TAPS_FIRST = (0, 1, 2, 3), (2, 3, 0, 1)
+_TILED: dict[Op, Op] = {
+    P.conv: blocking.CONV,
+    P.conv_input: blocking.CONV_INPUT,
+    P.conv_weight: blocking.CONV_WEIGHT,
+}
+_DEPTHWISE: dict[Op, Op] = {
+    P.conv: blocking.DEPTHWISE,
+    P.conv_input: blocking.DEPTHWISE_INPUT,
+    P.conv_weight: blocking.DEPTHWISE_WEIGHT,
+}
 _UNCACHED_CELLS = 1 << 19  # a matrix this large does not stay in the second-level cache
+
+
+def widened(call: Node, build: Builder) -> Node:
+    """A product of 16-bit floats, computed in float32."""
+    wide = [build.op(P.cast, x, dtype=dtypes.float32) for x in call.inputs]
+    return build.op(P.cast, build.op(call.op, *wide, **call.params), dtype=call.dtype)
 
 
 def _pack(build: Builder, b: Node, row_taps: int = 1, column_taps: int = 1) -> Node:
@@ -27,7 +41,7 @@ def _pack(build: Builder, b: Node, row_taps: int = 1, column_taps: int = 1) -> N
     width = panel_width(columns, b.dtype)
     shape = (math.prod(batch), blocks(columns, width), rows, width)
     return build.add(
-        Node(OPS["pack"], (b,), shape, b.dtype, {"row_taps": row_taps, "column_taps": column_taps})
+        Node(blocking.PACK, (b,), shape, b.dtype, {"row_taps": row_taps, "column_taps": column_taps})
     )
 
 
@@ -57,7 +71,7 @@ def rewrite_matmul(call: Node, build: Builder) -> Node:
     a, b = _two_batch_axes(build, a), _two_batch_axes(build, b)
     params = {"flops": 2 * call.size * a.shape[-1], "packed": packed}
     return build.add(
-        Node(OPS["tiled_matmul"], (a, _pack(build, b) if packed else b), call.shape, call.dtype, params)
+        Node(blocking.MATMUL, (a, _pack(build, b) if packed else b), call.shape, call.dtype, params)
     )
 
 
@@ -82,9 +96,9 @@ def _winograd(call: Node, params: dict[str, Any], build: Builder) -> Node:
     depth, columns = x.shape[1], call.shape[1]
     width = panel_width(columns, call.dtype)
     shape = (blocks(columns, width), 16, depth + 1, width)
-    transformed = build.add(Node(OPS["winograd_filters"], (w,), shape, call.dtype, {"flipped": flipped}))
+    transformed = build.add(Node(blocking.WINOGRAD_FILTERS, (w,), shape, call.dtype, {"flipped": flipped}))
     return build.add(
-        Node(OPS["winograd"], (x, w, transformed), call.shape, call.dtype, {**params, "flipped": flipped})
+        Node(blocking.WINOGRAD, (x, w, transformed), call.shape, call.dtype, {**params, "flipped": flipped})
     )
 
 
@@ -108,11 +122,7 @@ def _merged_weight_gradient(call: Node, build: Builder) -> Node | None:
 
 def rewrite_conv(call: Node, build: Builder) -> Node:
     a, b = call.inputs
-    x, w, y = {
-        "conv": (a.shape, b.shape, call.shape),
-        "conv_input": (call.shape, b.shape, a.shape),
-        "conv_weight": (a.shape, call.shape, b.shape),
-    }[call.op.name]
+    x, w, y = convolution_shapes(call)
     groups, taps = call.params["groups"], w[2] * w[3]
     params = {**call.params, "x": x, "w": w, "y": y, "flops": 2 * math.prod(y) * math.prod(w[1:])}
     depthwise = groups == x[1] == y[1] > 1
@@ -124,17 +134,17 @@ def rewrite_conv(call: Node, build: Builder) -> Node:
         return build.op(P.conv, copies, b, **{**call.params, "groups": w[0]})
     if call.op is P.conv_weight and not depthwise and (merged := _merged_weight_gradient(call, build)):
         return merged
-    op = call.op.name.replace("conv", "depthwise") if depthwise else "tiled_" + call.op.name
+    op = (_DEPTHWISE if depthwise else _TILED)[call.op]
     if _suits_winograd(call, params, build):
         if call.op is not P.conv_weight:
             return _winograd(call, params, build)
-        op = "winograd_weight"
+        op = blocking.WINOGRAD_WEIGHT
     if call.op is P.conv_weight:
         # With few weights there is too little to share out, so parts of the pixels are summed apart.
         tasks = 1 if depthwise else weight_blocks(op, params, call.dtype)[2]
         parts = max(1, min(blocks(max(16, 2 * threads.count()), tasks), y[0] * y[2] * y[3] // 1024))
         parts = min(parts, y[0] * blocks(y[2], 2))
-        partial = build.add(Node(OPS[op], (a, b), (parts, *w), call.dtype, {**params, "parts": parts}))
+        partial = build.add(Node(op, (a, b), (parts, *w), call.dtype, {**params, "parts": parts}))
         return build.op(P.reshape, build.op(P.sum, partial, axes=(0,)), shape=w)
     if not depthwise:
         filters = build.op(P.reshape, b, shape=(1, groups, w[0] // groups, w[1] * taps))
@@ -143,21 +153,4 @@ def rewrite_conv(call: Node, build: Builder) -> Node:
             if call.op is P.conv
             else _pack(build, filters, column_taps=taps)
         )
-    return build.add(Node(OPS[op], (a, b), call.shape, call.dtype, params))
-
-
-def layout(call: Node, operands: Sequence[Strided]) -> Layout:
-    last = S.CHANNELS_LAST
-    if call.op.name == "pack":
-        return Layout([None], [None])
-    if call.op.name == "winograd_filters":
-        return Layout([_ROW_MAJOR], [None])
-    if call.op.name == "winograd":
-        return Layout([last, _ROW_MAJOR, _ROW_MAJOR], [last], epilogue=True)
-    if call.op.name == "tiled_matmul":
-        return Layout([None, None], [None], epilogue=True)
-    if call.op.name.endswith("weight"):
-        return Layout([last, last], [(0, 3, 4, 1, 2) if call.op.name == "depthwise_weight" else None])
-    return Layout(
-        [last, _TAPS_FIRST if call.op.name.startswith("depthwise") else _ROW_MAJOR], [last], epilogue=True
-    )
+    return build.add(Node(op, (a, b), call.shape, call.dtype, params))

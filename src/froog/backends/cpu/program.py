@@ -10,15 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from froog.backends.cpu import blocking, loops, native, threads
+from froog.backends.cpu import loops, native, threads
 from froog.backends.cpu.native import Launch
+from froog.backends.walker import ARENA, HostCall, Walker, launches_of, place, stretches
 from froog.compiler.interface import Program
-from froog.compiler.plan import Call, Kernel, Plan, Step, View
-from froog.core import primitives as P
+from froog.compiler.plan import Kernel, Plan, View
 from froog.core import reference
 
 _ALIGNMENT = 64
-_ARENA = 2  # the runtime gets a table, a workspace, the arena, and then the buffer of each slot
+_FIRST_SLOT = 3  # the runtime gets a table, a workspace, the arena, and then the buffer of each slot
 
 
 def pointer(array: np.ndarray) -> int:
@@ -46,26 +46,18 @@ class _Workspace(threading.local):
 _workspace = _Workspace()
 
 
-def _launches(step: Step, generic: bool) -> list[Launch]:
-    if isinstance(step, Kernel):
-        return loops.render(step, generic)
-    if step.op is P.host:
-        return []
-    launch = blocking.launch(step)
-    if step.epilogue:
-        launch.epilogue = loops.epilogue(
-            step.epilogue, blocking.result_columns(step), step.outputs[0].storage.dtype
-        )
-    return [launch]
+class CpuWalker(Walker):
+    def generate(self, kernel: Kernel) -> list[Launch]:
+        return loops.render(kernel, self.eager)
 
 
 class _Table:
     """Launches that run without a return to Python, in the form that `froog_run` reads."""
 
-    def __init__(self, launches: list[tuple[int, Launch]], threads: int, scratch: int) -> None:
-        self.steps = [number for number, _ in launches]
+    def __init__(self, launches: list[Launch], plan: Plan, threads: int, scratch: int) -> None:
+        self.launches = launches
         words = [len(launches), threads, scratch]
-        for _, launch in launches:
+        for launch in launches:
             after = launch.epilogue or Launch("")
             words += [native.address(launch), native.address(after) if after.function else 0, launch.tasks]
             words += [
@@ -78,10 +70,10 @@ class _Table:
             words.append(after.streams)
             for storage, offset in launch.buffers + after.buffers:
                 if storage is None:
-                    words += [_ARENA, 0]
+                    words += [_FIRST_SLOT + ARENA, 0]
                 else:
-                    array = _ARENA if storage.slot is None else _ARENA + 1 + storage.slot
-                    words += [array, storage.offset + offset * storage.dtype.itemsize]
+                    slot, start = place(storage, plan)
+                    words += [_FIRST_SLOT + slot, start + offset * storage.dtype.itemsize]
             words += launch.sizes + after.sizes
         self.code = np.array(words, np.int64)
 
@@ -89,35 +81,30 @@ class _Table:
 class CpuProgram(Program):
     def __init__(self, plan: Plan) -> None:
         self.plan, self.threads, self.native_run = plan, threads.count(), native.runtime().froog_run
-        parts = [
-            [(step, _launches(step, plan.eager)) for step in steps] for steps in (plan.setup, plan.steps)
-        ]
-        launches = [launch for part in parts for _, made in part for launch in made]
+        walker = CpuWalker(plan.eager)
+        self.work = walker.walk(plan.steps)
+        setup, steps = launches_of(walker.walk(plan.setup)), launches_of(self.work)
+        launches = [launch for launch in setup + steps if isinstance(launch, Launch)]
         self.launches = launches + [launch.epilogue for launch in launches if launch.epilogue]
         native.load(self.launches)
 
         self.scratch = -(-max((x.scratch for x in launches), default=0) // 4096) * 4096
         shared = max((x.shared for x in launches), default=0)
         self.workspace = native.ERROR_BYTES + self.threads * self.scratch + shared
-        self.setup, self.steps = map(self.tables, parts)
+        self.setup, self.steps = self.tables(setup), self.tables(steps)
         self.arena = None if plan.eager and plan.arena_bytes else aligned_bytes(plan.arena_bytes)
 
-    def tables(self, steps: list[tuple[Step, list[Launch]]]) -> list[Any]:
-        """Native stretches, with the numbered calls to Python between them."""
-        found: list[Any] = []
-        waiting: list[tuple[int, Launch]] = []
-        for number, (step, launches) in enumerate(steps):
-            if not launches:
-                found += [_Table(waiting, self.threads, self.scratch), (number, step)]
-                waiting = []
-            waiting += [(number, launch) for launch in launches]
-        return [*found, _Table(waiting, self.threads, self.scratch)]
+    def tables(self, launches: list[Launch | HostCall]) -> list[Any]:
+        return [
+            x if isinstance(x, HostCall) else _Table(x, self.plan, self.threads, self.scratch)
+            for x in stretches(launches)
+        ]
 
     def run(self, buffers: Sequence[np.ndarray], tables: list[Any] | None = None) -> None:
         arena = aligned_bytes(self.plan.arena_bytes) if self.arena is None else self.arena
-        for table in tables or self.steps:
+        for table in self.steps if tables is None else tables:
             if type(table) is not _Table:
-                _call_python(table[1], buffers, arena)
+                _call_python(table, buffers, arena)
                 continue
             space = _workspace.at_least(self.workspace)
             if self.native_run((table.code, space, arena, *buffers)):
@@ -127,19 +114,19 @@ class CpuProgram(Program):
         self.run(buffers, self.setup)
 
     def times(self, buffers: Sequence[np.ndarray]) -> list[float]:
-        seconds = np.zeros(len(self.plan.steps))
+        seconds: dict[Launch | HostCall, float] = {}
         for table in self.steps:
             if type(table) is _Table:
-                clock = np.zeros(len(table.steps))
+                clock = np.zeros(len(table.launches))
                 space = _workspace.at_least(self.workspace)
                 if native.runtime().froog_time((table.code, space, self.arena, *buffers), pointer(clock)):
                     raise _bad_index(space)
-                np.add.at(seconds, table.steps, clock)
+                seconds.update(zip(table.launches, clock.tolist()))
             else:
                 start = time.perf_counter()
                 self.run(buffers, [table])
-                seconds[table[0]] = time.perf_counter() - start
-        return seconds.tolist()
+                seconds[table] = time.perf_counter() - start
+        return [sum(seconds[launch] for launch in work.launches) for work in self.work]
 
     def source(self) -> str:
         return "\n".join(dict.fromkeys(x.function for x in self.launches if x.library is None))
@@ -150,7 +137,7 @@ def _bad_index(workspace: np.ndarray) -> Exception:
     return reference.index_error(index, size, "index" if wraps else "label")
 
 
-def _call_python(call: Call, buffers: Sequence[np.ndarray], arena: np.ndarray) -> None:
+def _call_python(host: HostCall, buffers: Sequence[np.ndarray], arena: np.ndarray) -> None:
     def array(view: View) -> np.ndarray:
         storage = view.storage
         if storage.size == 0:
@@ -160,11 +147,11 @@ def _call_python(call: Call, buffers: Sequence[np.ndarray], arena: np.ndarray) -
         cells = (ctypes.c_char * (int(np.prod(view.shape)) * storage.dtype.itemsize)).from_address(start)
         return np.frombuffer(memoryview(cells), storage.dtype).reshape(view.shape)
 
-    if fill := getattr(call.params["function"], "fill", None):  # it keeps nothing, and writes in place
+    call = host.call
+    if fill := getattr(host.function, "fill", None):  # it keeps nothing, and writes in place
         fill([array(view) for view in call.inputs], [array(view) for view in call.outputs])
         return
     # The function gets copies, since it may keep them and the arena will be overwritten.
-    arguments = [array(view).copy() for view in call.inputs]
-    results = reference.host(*arguments, function=call.params["function"], results=call.params["results"])
+    results = host.results(array(view).copy() for view in call.inputs)
     for view, result in zip(call.outputs, results):
         array(view)[...] = result

@@ -7,9 +7,9 @@ import math
 from ctypes import byref, c_int32, c_int64, c_size_t, c_uint64, c_void_p
 from typing import Any, NamedTuple
 
-from froog.backends.cuda import load_library
 from froog.backends.cuda.dialect import ALIGNMENT
 from froog.backends.cuda.driver import Gpu
+from froog.backends.cuda.installation import load_library
 from froog.backends.cuda.tuning import MOST_TRIED, choose
 from froog.compiler.plan import Call, View
 from froog.core.devices import DeviceError

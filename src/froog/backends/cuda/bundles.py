@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from froog.backends.gpu import Launch, Target, step_launches
+from froog.backends.gpu import skeletons
+from froog.backends.gpu.launch import Launch, Target
 from froog.compiler.memory import lifetimes
 from froog.compiler.plan import Kernel, Plan, Step, Storage
 
@@ -34,8 +36,7 @@ def hoist(plan: Plan) -> Plan:
             if is_alone and in_use[:time].max(initial=0) + nbytes <= limit:
                 in_use[:time] += nbytes
                 first.add(step)
-    plan.steps.sort(key=lambda step: step not in first)
-    return plan
+    return replace(plan, steps=sorted(plan.steps, key=lambda step: step not in first))
 
 
 def independent_runs(steps: Sequence[Step]) -> list[list[Step]]:
@@ -75,15 +76,15 @@ class _Places:
         return any(start < x.offset + x.nbytes and x.offset < end for start, end in self._stretches)
 
 
-def launches(run: Sequence[Step], target: Target, generic: bool) -> Iterator[list[Launch]]:
+def launches(run: Sequence[Kernel], target: Target, generic: bool) -> Iterator[list[Launch]]:
     """As many at a time as one kernel can take. Those that differ only in their sizes share one body."""
-    made = [launch for kernel in run for launch in step_launches(kernel, target, generic=True)]
+    made = [launch for kernel in run for launch in skeletons.launches(kernel, target, generic=True)]
     users = Counter(launch.body for launch in made)
     part: list[Launch] = []
     words = 0
     for kernel, launch in zip(run, made, strict=True):
         if not generic and users[launch.body] == 1:
-            (launch,) = step_launches(kernel, target)
+            (launch,) = skeletons.launches(kernel, target)
         needed = len(launch.buffers) + len(launch.sizes) + _OTHER_WORDS
         if words + needed > _MOST_WORDS or len({x.body for x in (*part, launch)}) > _MOST_BODIES:
             yield part

@@ -7,7 +7,7 @@ import textwrap
 from collections.abc import Sequence
 
 from froog.backends.cuda.nvrtc import NAME
-from froog.backends.gpu import CDialect, Launch, Target
+from froog.backends.gpu.launch import CDialect, Launch, Target
 from froog.core.dtypes import DType
 
 ALIGNMENT = 16  # bytes, which vector loads and NVIDIA's libraries need
@@ -57,7 +57,7 @@ class CudaDialect(CDialect):
         return cell and f"atomicAdd(({cell}*){buffer} + ({at}), ({cell}){value});"
 
 
-def target(processors: int, in_graph: bool) -> Target:
+def target(processors: int, in_graph: bool = True) -> Target:
     return Target(
         CudaDialect(),
         processors,

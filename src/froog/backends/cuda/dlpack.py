@@ -8,17 +8,15 @@ from __future__ import annotations
 
 import ctypes
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from froog.backends.cuda.device import CudaDevice, address_of
 from froog.backends.cuda.driver import cu
-from froog.backends.cuda.memory import Loan
+from froog.backends.cuda.operations import compacted
 from froog.compiler.interface import DeviceBuffer
 from froog.core import dtypes
-
-if TYPE_CHECKING:
-    from froog.backends.cuda.backend import CudaBackend
 
 CPU, CUDA = 1, 2
 _CODES = {"int": 0, "uint": 1, "float": 2, "bfloat": 4, "bool": 6}
@@ -27,6 +25,18 @@ _VERSIONED_HEAD = 32  # bytes before the tensor in a versioned capsule
 _pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
+
+
+class Loan:
+    """Memory shared with another library. Its `owner` is let go only once every stream has finished."""
+
+    __slots__ = ("memory", "owner", "returned", "__weakref__")
+
+    def __init__(self, address: int, owner: object, returned: list[object]) -> None:
+        self.memory, self.owner, self.returned = address, owner, returned
+
+    def __del__(self) -> None:
+        self.returned.append(self.owner)
 
 
 class _Tensor(ctypes.Structure):
@@ -41,7 +51,7 @@ class _Tensor(ctypes.Structure):
 
 
 def export(
-    backend: CudaBackend,
+    backend: CudaDevice,
     buffer: DeviceBuffer,
     stream: int | None = None,
     max_version: tuple[int, int] | None = None,
@@ -54,11 +64,11 @@ def export(
             raise BufferError(f"DLPack: a tensor on {backend.name} cannot be shared with device {dl_device}")
         return backend.download(buffer).__dlpack__(max_version=max_version)
     if copy or copy is None and min(buffer.strides, default=0) < 0:  # PyTorch cannot take negative strides
-        buffer = backend.compact(buffer)
+        buffer = compacted(buffer)
     if stream != -1:
         with gpu:
             gpu.order(gpu.stream, cu.CUstream(stream or 1))  # 1 is the default stream
-    address = buffer.allocation.address + buffer.offset * itemsize
+    address = address_of(buffer)
     interface = {
         "version": 3,
         "data": (address, False),
@@ -66,7 +76,7 @@ def export(
         "shape": buffer.shape,
         "strides": tuple(stride * itemsize for stride in buffer.strides),
     }
-    loan = Loan(address, buffer.allocation, backend.memory.returned)
+    loan = Loan(address, buffer.allocation, backend.returned)
     array = np.asarray(SimpleNamespace(__array_interface__=interface, loan=loan))
     capsule = array.__dlpack__(max_version=max_version)
     if max_version is not None and max_version[0] >= 1:
@@ -78,9 +88,9 @@ def export(
     return capsule
 
 
-def adopt(backend: CudaBackend, source: Any) -> DeviceBuffer:
+def adopt(backend: CudaDevice, source: Any) -> DeviceBuffer:
     with backend.gpu:
-        backend.memory.settle(_MOST_RETURNED)
+        backend.settle(_MOST_RETURNED)
     capsule = source.__dlpack__(stream=int(backend.gpu.stream))
     tensor = _Tensor.from_address(_pointer(capsule, b"dltensor"))
     kind = next((name for name, code in _CODES.items() if code == tensor.code), None)
@@ -91,6 +101,6 @@ def adopt(backend: CudaBackend, source: Any) -> DeviceBuffer:
     tensor.device_type, tensor.device_id, tensor.code = CPU, 0, _CODES["uint"]
     array = np.from_dlpack(SimpleNamespace(__dlpack__=lambda **_: capsule))
     tensor.device_type, tensor.device_id, tensor.code = described  # the producer's deleter may look
-    loan = Loan(array.ctypes.data, array, backend.memory.returned)
+    loan = Loan(array.ctypes.data, array, backend.returned)
     strides = tuple(stride // dtype.itemsize for stride in array.strides)
     return DeviceBuffer(backend, loan, array.shape, dtype, strides)

@@ -5,15 +5,17 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from froog.backends.cuda import INSTALL, load_library
 from froog.backends.cuda.driver import Gpu
+from froog.backends.cuda.installation import INSTALL, load_library
 from froog.backends.cuda.tuning import choose
 from froog.compiler.plan import Call, View
 from froog.composites.attention import attention
+from froog.core import primitives as P
 from froog.core.devices import DeviceError
+from froog.core.records import Op
 
 TYPES = {"float32": "FLOAT", "float16": "HALF", "bfloat16": "BFLOAT16"}
-_CONVOLUTIONS = {"conv": "conv_fprop", "conv_input": "conv_dgrad", "conv_weight": "conv_wgrad"}
+_CONVOLUTIONS: dict[Op, str] = {P.conv: "conv_fprop", P.conv_input: "conv_dgrad", P.conv_weight: "conv_wgrad"}
 _MOST_WORKSPACE = 512 << 20
 
 
@@ -37,7 +39,7 @@ class Dnn:
         """Planning takes up to a second, so layers of one shape share the result."""
         options = tuple(item for item in sorted(call.params.items()) if item[0] != "layout")
         tensors = tuple((view.shape, view.strides, view.storage.dtype) for view in call.inputs + call.outputs)
-        key = (call.op.name, options, tensors, tf32, tuned and call.op.name in _CONVOLUTIONS)
+        key = (call.op.name, options, tensors, tf32, tuned and call.op in _CONVOLUTIONS)
         if key not in self._routines:
             try:
                 routine = Layer(self, call, tf32)
@@ -78,7 +80,7 @@ class Layer:
             graph.deselect_numeric_notes([notes.DOWN_CONVERT_INPUTS] + [notes.TENSOR_CORE] * (not tf32))
         self._uids = [tensor.get_uid() for tensor in (*inputs, *outputs)]
         self._built: set[int] = set()
-        self._limit = _MOST_WORKSPACE if call.op.name in _CONVOLUTIONS else math.inf
+        self._limit = _MOST_WORKSPACE if call.op in _CONVOLUTIONS else math.inf
 
     def candidates(self) -> range:
         return range(self.graph.get_execution_plan_count())
@@ -98,10 +100,10 @@ class Layer:
 
     def _describe(self, call: Call, inputs: list[Any]) -> list[Any]:
         params = call.params
-        if call.op.name in _CONVOLUTIONS:
+        if call.op in _CONVOLUTIONS:
             geometry = {name: list(params[name]) for name in ("stride", "dilation")}
             geometry["padding"] = [before for before, _ in params["padding"]]
-            return [getattr(self.graph, _CONVOLUTIONS[call.op.name])(*inputs, **geometry)]
+            return [getattr(self.graph, _CONVOLUTIONS[call.op])(*inputs, **geometry)]
         options = {"attn_scale": float(params["scale"]), "use_causal_mask": bool(params["causal"])}
         if call.op is attention:
             return list(self.graph.sdpa(*inputs, generate_stats=True, **options))
@@ -115,7 +117,7 @@ class Layer:
 
 def _strides(view: View, call: Call) -> list[int]:
     """cuDNN tells layouts apart by their strides, so even axes of size 1 need the usual ones."""
-    if call.op.name in _CONVOLUTIONS:
+    if call.op in _CONVOLUTIONS:
         _, channels, height, width = view.shape
         return [channels * height * width, 1, channels * width, channels]
     strides = list(view.strides)

@@ -88,9 +88,8 @@ class Gpu:
         address = int(check(cu.cuMemHostAlloc(nbytes, cu.CU_MEMHOSTALLOC_DEVICEMAP)))
         return address, np.ctypeslib.as_array((ctypes.c_uint8 * nbytes).from_address(address))
 
-    def wait(self) -> None:
-        """Let the stream finish, and raise the error of any index that was out of range."""
-        check(cu.cuStreamSynchronize(self.stream))
+    def raise_fault(self) -> None:
+        """Raise the error of any index that a finished kernel found out of range."""
         if self._fault[1]:
             value, report = self._fault.tolist()
             self._fault[:] = 0

@@ -103,7 +103,7 @@ template <class T, int N> INLINE void store(T* to, const Pack<T, N>& pack) {
   for (int i = 0; i < sizeof(pack) / sizeof(W); i++) ((W*)to)[i] = ((const W*)&pack)[i];
 }
 
-// A bad index is left where `Gpu.wait` looks, in one write so that its two halves belong together.
+// A bad index is left where `Gpu.raise_fault` looks, in one write so that its two halves belong together.
 INLINE int64_t check_index(int64_t value, int64_t size, int wraps, int64_t* error) {
   const int64_t index = wraps && value < 0 ? value + size : value;
   if (index >= 0 && index < size) return index;

@@ -8,8 +8,8 @@ from collections.abc import Callable
 from ctypes import c_int, c_size_t, c_void_p
 from typing import Any
 
-from froog.backends.cuda import load_library
 from froog.backends.cuda.driver import Gpu
+from froog.backends.cuda.installation import load_library
 from froog.core.devices import DeviceError
 from froog.core.dtypes import DType
 

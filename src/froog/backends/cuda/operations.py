@@ -1,30 +1,58 @@
-"""The things that a program puts on the stream."""
+"""The things that a program puts on the stream, and the walker that makes them."""
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
+from typing import Any
 
-import numpy as np
-
-from froog.backends.cuda import dialect
+from froog.backends.cuda import bundles, dialect
+from froog.backends.cuda.device import CudaDevice
 from froog.backends.cuda.driver import Arguments, Gpu, check, cu
-from froog.backends.gpu import SCRATCH, Launch
+from froog.backends.cuda.tuning import Routine
+from froog.backends.gpu.launch import Launch
+from froog.backends.gpu.walker import GpuWalker
+from froog.backends.walker import SCRATCH, HostCall
 from froog.compiler import index as ix
 from froog.compiler.formulas import Formulas
-from froog.compiler.plan import Call, Kernel, Step, Storage, Store, View
+from froog.compiler.interface import DeviceBuffer
+from froog.compiler.plan import Call, Kernel, Plan, Step, Storage, Store, View
 from froog.core import dtypes
-from froog.core import primitives as P
 from froog.support import strides as S
 
-if TYPE_CHECKING:
-    from froog.backends.cuda.memory import Memory
-    from froog.backends.cuda.tuning import Routine
+
+class CudaWalker(GpuWalker):
+    """Its launches are `Operation`s. An entry of the table may also give plain `Launch`es."""
+
+    def __init__(self, backend: CudaDevice, eager: bool) -> None:
+        super().__init__(dialect.target(backend.gpu.processors, in_graph=not eager), eager)
+        self.backend = backend
+
+    def runs(self, steps: Sequence[Step]) -> list[list[Step]]:
+        return bundles.independent_runs(steps)
+
+    def generate(self, *kernels: Kernel) -> list[Any]:
+        if len(kernels) == 1:
+            return super().generate(*kernels)
+        parts = bundles.launches(kernels, self.target, self.eager)
+        return [Generated(self.backend.gpu, part) for part in parts]
+
+    def launches(self, run: list[Any]) -> list[Any]:
+        return [self._operation(launch) for launch in super().launches(run)]
+
+    def _operation(self, launch: Any) -> Operation:
+        if isinstance(launch, Operation):
+            return launch
+        if isinstance(launch, Launch):
+            return Generated(self.backend.gpu, [launch])
+        return OnHost(self.backend, launch.call)
 
 
 class Operation(ABC):
     operands: Sequence[tuple[Storage, int]]  # each with an offset in cells
+    places: list[tuple[int, int]]  # for each operand its slot and the bytes from there; the program sets them
     written: set[Storage]
     aligned: Collection[Storage] = ()  # those that must start at multiples of `dialect.ALIGNMENT`
 
@@ -56,45 +84,37 @@ class Generated(Operation):
 class LibraryCall(Operation):
     """A call of cuBLASLt or cuDNN. The operands are its inputs, its outputs and its workspace."""
 
-    def __init__(self, call: Call, routine: Routine) -> None:
+    def __init__(self, call: Call, find_routine: Callable[[], Routine]) -> None:
         copies = [view.storage for view in call.inputs if view.storage.slot == SCRATCH]
         used = max((copy.offset + copy.nbytes for copy in copies), default=0)
-        workspace = Storage(routine.workspace_bytes, dtypes.uint8, SCRATCH, used + -used % 256)
+        self._workspace = Storage(0, dtypes.uint8, SCRATCH, used + -used % 256)
         self.operands = [(view.storage, view.offset) for view in call.inputs + call.outputs]
-        self.operands.append((workspace, 0))
-        self.written = {workspace, *(view.storage for view in call.outputs)}
+        self.operands.append((self._workspace, 0))
+        self.written = {self._workspace, *(view.storage for view in call.outputs)}
         self.aligned = [storage for storage, _ in self.operands]
-        self._routine = routine
+        self._find_routine = find_routine
+
+    def plan(self) -> None:
+        self._routine = self._find_routine()
+        self._workspace.size = self._routine.workspace_bytes
 
     def start(self, addresses: list[int]) -> None:
         self._routine.start(addresses)
 
 
-class HostCall(Operation):
-    """Python code in the middle of a program. It waits for the GPU, and cannot be part of a graph."""
+class OnHost(HostCall, Operation):
+    """It waits for the GPU, and cannot be part of a graph."""
 
-    def __init__(self, memory: Memory, call: Call) -> None:
+    def __init__(self, backend: CudaDevice, call: Call) -> None:
+        super().__init__(call)
         self.operands = [(view.storage, view.offset) for view in call.inputs + call.outputs]
         self.written = {view.storage for view in call.outputs}
-        self._memory, self._call = memory, call
+        self._backend = backend
 
     def start(self, addresses: list[int]) -> None:
-        call = self._call
-        enqueue = getattr(call.params["function"], "enqueue", None)  # a collective may stay on the GPU
-        if enqueue and enqueue(self._memory.gpu, *addresses):
-            return
-        arrays = [
-            self._memory.read(address, view.storage.dtype, view.shape, view.strides)
-            for address, view in zip(addresses, call.inputs)
-        ]
-        for address, view, value in zip(
-            addresses[len(arrays) :], call.outputs, call.params["function"](*arrays)
-        ):
-            self._memory.write(address, np.asarray(value, view.storage.dtype).reshape(view.shape))
-
-
-def is_generated(step: Step) -> bool:
-    return isinstance(step, Kernel) or step.op is P.argsort or step.params["layout"].epilogue
+        enqueue = getattr(self.function, "enqueue", None)  # a collective may stay on the GPU
+        if not (enqueue and enqueue(self._backend.gpu, *addresses)):
+            self._backend.call_host(self, [(address, 0) for address in addresses])
 
 
 def copying(source: View, target: Storage, order: S.Order | None = None) -> Kernel:
@@ -104,3 +124,28 @@ def copying(source: View, target: Storage, order: S.Order | None = None) -> Kern
     index = ix.combine(cell, source.strides, source.offset)
     value = Formulas().make("load", target.dtype, value=source.storage, index=index)
     return Kernel(target.size, stores=[Store(target, at, value)])
+
+
+def aligned(call: Call, walker: CudaWalker) -> tuple[list[Any], Call]:
+    """cuDNN cannot read a slice that starts at an odd address, so it gets a copy in scratch memory."""
+    copies, inputs, used = [], [], 0
+    for view in call.inputs:
+        dtype, order = view.storage.dtype, S.order_of(view.shape, view.strides)
+        if view.offset * dtype.itemsize % dialect.ALIGNMENT:
+            storage = Storage(math.prod(view.shape), dtype, SCRATCH, used)
+            used += storage.nbytes + -storage.nbytes % 256
+            copies += walker.generate(copying(view, storage, order))
+            view = View(storage, view.shape, S.dense(view.shape, order))
+        inputs.append(view)
+    return copies, replace(call, inputs=inputs)
+
+
+def compacted(buffer: DeviceBuffer) -> DeviceBuffer:
+    """A row-major copy."""
+    source = View(Storage(buffer.size, buffer.dtype, 0), buffer.shape, buffer.strides)
+    target = View(Storage(buffer.size, buffer.dtype, 1), buffer.shape, S.dense(buffer.shape))
+    copy = buffer.backend.empty(buffer.shape, buffer.dtype)
+    if buffer.size:
+        plan = Plan([source], [target], [], [copying(source, target.storage)], eager=True)
+        buffer.backend.build(plan).run([buffer, copy])
+    return copy

@@ -3,59 +3,43 @@
 from __future__ import annotations
 
 import functools
-import itertools
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from froog.backends.cuda.bundles import independent_runs
+from froog.backends.cuda.device import CudaDevice
 from froog.backends.cuda.dialect import ALIGNMENT
 from froog.backends.cuda.graphs import Graph
 from froog.backends.cuda.nvrtc import unit
-from froog.backends.cuda.operations import Generated, HostCall, Operation, is_generated
+from froog.backends.cuda.operations import CudaWalker, Generated, LibraryCall, Operation
 from froog.backends.cuda.staging import Staging
-from froog.backends.gpu import SCRATCH
+from froog.backends.walker import SCRATCH, HostCall, launches_of, place, stretches
 from froog.compiler.interface import Program
 from froog.compiler.plan import Plan, Step, Storage
 from froog.core.shapes import Buffer
 
-if TYPE_CHECKING:
-    from froog.backends.cuda.backend import CudaBackend
-
-_ARENA = -1  # its address follows those of the slots
 _MOST_GRAPHS = 8
-_position = attrgetter("allocation.address", "offset")
-
-
-class Placed(NamedTuple):
-    """An operation, and for each operand its slot and the bytes from there."""
-
-    operation: Operation
-    places: list[tuple[int, int]]
-
-    def start(self, bases: list[int]) -> None:
-        self.operation.start([bases[slot] + offset for slot, offset in self.places])
+_position = attrgetter("allocation.memory", "offset")
 
 
 class CudaProgram(Program):
     """Launches its operations one by one, in an arena that it holds only meanwhile."""
 
-    def __init__(self, backend: CudaBackend, plan: Plan) -> None:
+    def __init__(self, backend: CudaDevice, plan: Plan) -> None:
         self.backend, self.gpu = backend, backend.gpu
-        self.arena_bytes = self._scratch = plan.arena_bytes
-        setup, self.runs = independent_runs(plan.setup), independent_runs(plan.steps)
-        made = [self._place(operations) for operations in _operations(backend, setup + self.runs, plan.eager)]
-        self.setup, self.steps = list(itertools.chain(*made[: len(setup)])), made[len(setup) :]
-        self.operations = [placed for step in self.steps for placed in step]
-        every = [placed.operation for placed in self.setup + self.operations]
+        walker = CudaWalker(backend, plan.eager)
+        self.work = walker.walk(plan.steps)
+        self.setup, self.operations = launches_of(walker.walk(plan.setup)), launches_of(self.work)
+        every = self.setup + self.operations
         self._generated = [operation for operation in every if isinstance(operation, Generated)]
-        functions = backend.kernels.load([operation.source for operation in self._generated])
-        for operation, function in zip(self._generated, functions):
-            operation.function = function
+        self._load([operation for operation in every if isinstance(operation, LibraryCall)])
 
+        self.arena_bytes = plan.arena_bytes
+        for operation in every:
+            self._place(operation, plan)
         self.inputs = len(plan.inputs)
         self.views = plan.inputs + [view for view in plan.outputs if (view.storage.slot or 0) >= self.inputs]
         self.itemsizes = [view.storage.dtype.itemsize for view in self.views]
@@ -63,29 +47,35 @@ class CudaProgram(Program):
         self.written = set(_slots([storage for operation in every for storage in operation.written]))
         self.aligned = _slots([storage for operation in every for storage in operation.aligned])
 
-    def _place(self, operations: list[Operation]) -> list[Placed]:
-        storages = [storage for operation in operations for storage, _ in operation.operands]
-        needed = max((x.offset + x.nbytes for x in storages if x.slot == SCRATCH), default=0)
-        self.arena_bytes = max(self.arena_bytes, self._scratch + needed)
+    def _load(self, library_calls: list[LibraryCall]) -> None:
+        """NVIDIA's libraries take seconds to load and plan, so the generated kernels compile meanwhile."""
+        sources = [operation.source for operation in self._generated]
+        if library_calls:
+            with ThreadPoolExecutor(1) as pool:
+                pool.submit(self.backend.code.compile, sources)
+                with self.gpu:
+                    for call in library_calls:
+                        call.plan()
+        for operation, function in zip(self._generated, self.backend.code.load(sources)):
+            operation.function = function
 
-        def place(storage: Storage, cells: int) -> tuple[int, int]:
-            offset = cells * storage.dtype.itemsize
-            if storage.slot is None or storage.slot == SCRATCH:
-                return _ARENA, storage.offset + offset + (self._scratch if storage.slot == SCRATCH else 0)
-            return storage.slot, offset
-
-        return [Placed(each, [place(*operand) for operand in each.operands]) for each in operations]
+    def _place(self, operation: Operation, plan: Plan) -> None:
+        operation.places = []
+        for storage, cells in operation.operands:
+            slot, offset = place(storage, plan)
+            operation.places.append((slot, offset + cells * storage.dtype.itemsize))
+            if storage.slot == SCRATCH:
+                self.arena_bytes = max(self.arena_bytes, offset + storage.nbytes)
 
     def run(self, buffers: Sequence[Buffer]) -> None:
-        arena = self.backend.memory.allocate(self.arena_bytes) if self.arena_bytes else None
-        bases = [x.allocation.address + x.offset * size for x, size in zip(buffers, self.itemsizes)]
-        bases.append(arena.address if arena else 0)
+        arena = self.backend.reserve(self.arena_bytes) if self.arena_bytes else None
+        bases = [x.allocation.memory + x.offset * size for x, size in zip(buffers, self.itemsizes)]
+        bases.append(arena.memory if arena else 0)
         with self.gpu:
             for slot in self.aligned:
                 if bases[slot] % ALIGNMENT:
                     return self._run_staged(buffers, bases)
-            for operation, places in self.operations:
-                operation.start([bases[slot] + offset for slot, offset in places])
+            _start_all(self.operations, bases)
         return None
 
     def _run_staged(self, buffers: Sequence[Buffer], bases: list[int]) -> None:
@@ -102,7 +92,7 @@ class CudaProgram(Program):
     def times(self, buffers: Sequence[Buffer]) -> list[float]:
         with self.gpu:
             (total,) = self.gpu.seconds([lambda: self.run(buffers)])
-        return _shared_out(total, list(itertools.chain(*self.runs)))
+        return _shared_out(total, [step for work in self.work for step in work.steps])
 
     def source(self) -> str:
         return unit(dict.fromkeys(operation.source for operation in self._generated))
@@ -114,9 +104,9 @@ class Replay(CudaProgram):
     Buffers that never come back to the same few addresses, and those from the host, are staged instead.
     """
 
-    def __init__(self, backend: CudaBackend, plan: Plan) -> None:
+    def __init__(self, backend: CudaDevice, plan: Plan) -> None:
         super().__init__(backend, plan)
-        self._arena = backend.memory.allocate(self.arena_bytes)
+        self._arena = backend.reserve(self.arena_bytes)
         self._staging = Staging(backend)
         self._direct = self.used
         self._graphs: dict[Any, list[Callable[[], None]]] = {}  # empty for addresses that came only once
@@ -149,19 +139,19 @@ class Replay(CudaProgram):
         with self.gpu:
             bases = self._bases(buffers)
             self._staging.bring(buffers)
-            seconds = self.gpu.seconds([functools.partial(_start_all, step, bases) for step in self.steps])
+            seconds = self.gpu.seconds([functools.partial(_start_all, x.launches, bases) for x in self.work])
             self._staging.deliver(buffers)
-        return [share for total, run in zip(seconds, self.runs) for share in _shared_out(total, run)]
+        return [share for total, x in zip(seconds, self.work) for share in _shared_out(total, x.steps)]
 
     def _key(self, buffers: Sequence[Buffer]) -> tuple[Any, ...]:
         return tuple(map(_position, map(buffers.__getitem__, self._direct)))
 
     def _bases(self, buffers: Sequence[Buffer]) -> list[int]:
         """The address of each slot, after staging those that cannot be used where they are."""
-        bases, unusable, aligned = [0] * len(self.views) + [self._arena.address], [], set(self.aligned)
+        bases, unusable, aligned = [0] * len(self.views) + [self._arena.memory], [], set(self.aligned)
         for slot in self._direct:
             if type(buffer := buffers[slot]) is not np.ndarray:
-                bases[slot] = buffer.allocation.address + buffer.offset * self.itemsizes[slot]
+                bases[slot] = buffer.allocation.memory + buffer.offset * self.itemsizes[slot]
             if type(buffer) is np.ndarray or slot in aligned and bases[slot] % ALIGNMENT:
                 unusable.append(slot)
         if unusable:
@@ -194,22 +184,12 @@ class Replay(CudaProgram):
     def _capture(self, bases: list[int]) -> list[Callable[[], None]]:
         """A graph for each stretch between host calls."""
         jobs: list[Callable[[], None]] = []
-        for on_host, group in itertools.groupby(self.operations, lambda x: isinstance(x.operation, HostCall)):
-            job = functools.partial(_start_all, list(group), bases)
-            jobs.append(job if on_host else Graph(self.gpu, job))
+        for stretch in stretches(self.operations):
+            if isinstance(stretch, HostCall):
+                jobs.append(functools.partial(_start_all, [stretch], bases))
+            else:
+                jobs.append(Graph(self.gpu, functools.partial(_start_all, stretch, bases)))
         return jobs or [lambda: None]
-
-
-def _operations(backend: CudaBackend, runs: list[list[Step]], eager: bool) -> list[list[Operation]]:
-    """NVIDIA's libraries take seconds to load and plan, so the generated kernels compile meanwhile."""
-    made = {run[0]: backend.operations(run, eager) for run in runs if is_generated(run[0])}
-    if len(made) < len(runs):
-        sources = [x.source for operations in made.values() for x in operations if isinstance(x, Generated)]
-        with ThreadPoolExecutor(1) as pool:
-            pool.submit(backend.kernels.compile, sources)
-            with backend.gpu:
-                made |= {run[0]: backend.operations(run, eager) for run in runs if run[0] not in made}
-    return [made[run[0]] for run in runs]
 
 
 def _shared_out(seconds: float, steps: list[Step]) -> list[float]:
@@ -218,9 +198,9 @@ def _shared_out(seconds: float, steps: list[Step]) -> list[float]:
     return [seconds * size / sum(sizes) for size in sizes]
 
 
-def _start_all(operations: Sequence[Placed], bases: list[int]) -> None:
-    for placed in operations:
-        placed.start(bases)
+def _start_all(operations: Sequence[Any], bases: list[int]) -> None:
+    for operation in operations:
+        operation.start([bases[slot] + offset for slot, offset in operation.places])
 
 
 def _slots(storages: Sequence[Storage]) -> list[int]:

@@ -9,7 +9,7 @@ from typing import Protocol
 from froog.backends import store
 from froog.backends.cuda.driver import Gpu, check, cu
 from froog.backends.cuda.graphs import Graph
-from froog.backends.cuda.memory import span
+from froog.backends.gpu.memory import span
 from froog.compiler.plan import Call
 from froog.core.devices import DeviceError
 
@@ -56,7 +56,7 @@ def choose(gpu: Gpu, routine: Routine, call: Call, name: str, tuned: bool) -> No
 def _timed(gpu: Gpu, routine: Routine, call: Call, workspaces: dict[int, int]) -> dict[int, float]:
     """Nothing, if there is no room to try them."""
     views = call.inputs + call.outputs
-    sizes = [span(view.shape, view.strides)[1] * view.storage.dtype.itemsize for view in views]
+    sizes = [span(view.shape, view.strides).stop * view.storage.dtype.itemsize for view in views]
     sizes.append(max(workspaces.values()))
     *offsets, total = itertools.accumulate((size + -size % 256 for size in sizes), initial=0)
     status, memory = cu.cuMemAlloc(total)  # not from the pools, which would keep it

@@ -3,43 +3,35 @@
 from __future__ import annotations
 
 import os
-import threading
 from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from froog.backends.gpu import calls
-from froog.backends.gpu.launch import Launch, Target
+from froog.backends.gpu.kernels import KERNELS
+from froog.backends.gpu.launch import Target
 from froog.backends.gpu.memory import Allocation, Pool, span
-from froog.backends.gpu.program import Command, GpuProgram
-from froog.compiler.interface import Backend, DeviceBuffer, Layout, Program, Strided
-from froog.compiler.plan import Kernel, Plan
-from froog.compiler.simplify import Builder
-from froog.core import reference
+from froog.backends.walker import HostCall
+from froog.compiler.interface import Backend, DeviceBuffer
+from froog.compiler.plan import View
 from froog.core.devices import DeviceError
 from froog.core.dtypes import DType
 from froog.core.shapes import Buffer, Shape
 from froog.support import strides as S
-from froog.transforms.graph import Node
 
-# What a kernel's `check_index` leaves about the first bad index.
-_FAILURE = np.dtype([("failed", "i4"), ("wraps", "i4"), ("value", "i8"), ("size", "i8")])
+Place = tuple[Any, int]  # device memory, and the number of a cell in it
 
 
 class GpuBackend(Backend):
+    kernels = KERNELS
     user_kernel_type: type  # of what `compile_user_kernel` returns
 
     def __init__(self, name: str, target: Target, largest: int) -> None:
         """`largest` is the most bytes that one buffer can have."""
         self.name, self.target = name, target
         self.pool = Pool(self.create, self.destroy, largest)
-        self.lock = threading.RLock()  # held from binding a command to submitting it
-        self.may_have_failed = False
         self._process = os.getpid()
-        self.failure = self.pool.take(_FAILURE.itemsize)
-        self.write(self.failure.memory, 0, np.zeros(_FAILURE.itemsize, np.uint8))
 
     # What a driver provides. Offsets are in bytes, and everything happens in the order that it was asked.
 
@@ -59,25 +51,18 @@ class GpuBackend(Backend):
         """Wait, and return a writable copy."""
 
     @abstractmethod
-    def source(self, launch: Launch) -> str:
-        """The whole kernel."""
-
-    @abstractmethod
-    def commands(self, launches: Sequence[Launch]) -> list[Command]:
-        """Compile what is new among these."""
-
-    @abstractmethod
-    def submit(self, commands: Sequence[Any]) -> None: ...
+    def raise_failure(self) -> None:
+        """Raise the IndexError of any kernel that has met a bad index. The device has just been read."""
 
     @abstractmethod
     def start_user_kernel(self, kernel: Any, grid: Shape, group: Shape | None, arguments: list[Any]) -> None:
-        """Each argument is device memory or a NumPy scalar."""
+        """Each argument is a NumPy scalar, or what `user_buffer` made of a buffer."""
 
     def cell(self, dtype: DType) -> DType:
         """The type that memory holds for `dtype`. One that the device cannot support is a DeviceError."""
         return dtype
 
-    # The contract of `Backend`
+    # Memory
 
     def allocate(self, size: int, dtype: DType) -> Allocation:
         return self.reserve(size * self.cell(dtype).itemsize)
@@ -91,44 +76,43 @@ class GpuBackend(Backend):
             )
         return self.pool.take(nbytes)
 
-    def upload(self, array: np.ndarray) -> Buffer:
-        allocation = self.allocate(array.size, array.dtype)
-        self.fill(allocation, 0, array)
-        return DeviceBuffer(self, allocation, array.shape, array.dtype, S.dense(array.shape))
+    def peak_bytes(self) -> int:
+        """The most memory that froog has held at once."""
+        return self.pool.peak
 
-    def fill(self, allocation: Allocation, first: int, array: np.ndarray) -> None:
+    def upload(self, array: np.ndarray) -> Buffer:
+        buffer = self.empty(array.shape, array.dtype)
+        self.fill(buffer.allocation.memory, 0, array)
+        return buffer
+
+    def download(self, buffer: Any) -> np.ndarray:
+        return self.fetch(buffer.allocation.memory, buffer.offset, buffer.dtype, buffer.shape, buffer.strides)
+
+    def fill(self, memory: Any, first: int, array: np.ndarray) -> None:
         """Write `array`, row-major, from cell `first` on."""
         cells = np.ascontiguousarray(array, self.cell(array.dtype)).reshape(-1)
         if cells.size:
-            self.write(allocation.memory, first * cells.itemsize, cells.view(np.uint8))
+            self.write(memory, first * cells.itemsize, cells.view(np.uint8))
 
-    def download(self, buffer: Any) -> np.ndarray:
+    def fetch(self, memory: Any, first: int, dtype: DType, shape: Shape, strides: Shape) -> np.ndarray:
+        """A row-major copy of the view that starts at cell `first`."""
+        cell, cells = self.cell(dtype), span(shape, strides)
+        if not cells:
+            self.synchronize()
+            return np.zeros(shape, dtype)
         self.check_process()
+        data = self.read(memory, (first + cells.start) * cell.itemsize, len(cells) * cell.itemsize)
         self.raise_failure()
-        if buffer.size == 0:
-            return np.zeros(buffer.shape, buffer.dtype)
-        cell, cells = self.cell(buffer.dtype), span(buffer.shape, buffer.strides)
-        start = (buffer.offset + cells.start) * cell.itemsize
-        data = self.read(buffer.allocation.memory, start, len(cells) * cell.itemsize)
-        strides = [stride * cell.itemsize for stride in buffer.strides]
-        view = np.ndarray(buffer.shape, cell, data, -cells.start * cell.itemsize, strides)
-        return view.astype(buffer.dtype, order="C", copy=False)
+        steps = [stride * cell.itemsize for stride in strides]
+        view = np.ndarray(shape, cell, data, -cells.start * cell.itemsize, steps)
+        return view.astype(dtype, order="C", copy=False)
 
-    def raise_failure(self) -> None:
-        with self.lock:
-            if not self.may_have_failed:
-                return
-            self.may_have_failed = False
-            (failure,) = self.read(self.failure.memory, 0, _FAILURE.itemsize).view(_FAILURE)
-            if failure["failed"]:
-                self.write(self.failure.memory, 0, np.zeros(_FAILURE.itemsize, np.uint8))
-                what = "index" if failure["wraps"] else "label"
-                raise reference.index_error(int(failure["value"]), int(failure["size"]), what)
-
-    def synchronize(self) -> None:
-        self.check_process()
-        self.read(self.failure.memory, 0, 4)
-        self.raise_failure()
+    def call_host(self, host: HostCall, places: Sequence[Place]) -> None:
+        """`places` tells where each of the call's inputs starts, and then each of its outputs."""
+        inputs: list[View] = host.call.inputs
+        arrays = [self.fetch(*at, x.storage.dtype, x.shape, x.strides) for at, x in zip(places, inputs)]
+        for at, result in zip(places[len(inputs) :], host.results(arrays)):
+            self.fill(*at, result)
 
     def check_process(self) -> None:
         if os.getpid() != self._process:
@@ -137,19 +121,7 @@ class GpuBackend(Backend):
                 "that; start workers with multiprocessing.get_context('spawn'), or use the CPU in them"
             )
 
-    def rewrite(self, call: Node, build: Builder) -> Node | None:
-        return calls.rewrite(call, build)
-
-    def layout(self, call: Node, operands: Sequence[Strided]) -> Layout:
-        return calls.layout(call) or super().layout(call, operands)
-
-    def build(self, plan: Plan) -> Program:
-        self.check_process()
-        for step in plan.setup + plan.steps:
-            kernel = step if isinstance(step, Kernel) else step.epilogue
-            for expr in kernel.expressions() if kernel else ():
-                self.cell(expr.dtype)  # refuses a type even if fusion keeps it out of memory
-        return GpuProgram(self, plan)
+    # Kernels of the user's
 
     def launch_user_kernel(
         self, kernel: Any, grid: Shape, group: Shape | None, buffers: Sequence[Any]
@@ -168,7 +140,6 @@ class GpuBackend(Backend):
         self.start_user_kernel(kernel, grid, group, [self.user_argument(value) for value in buffers])
 
     def user_argument(self, value: Any) -> Any:
-        """The memory of a buffer, or a number as a NumPy scalar."""
         if isinstance(value, np.generic):
             return value.astype(self.cell(value.dtype))
         if isinstance(value, (int, float)):
@@ -178,9 +149,12 @@ class GpuBackend(Backend):
                 f"execute_kernel: arguments are numbers or buffers on {self.name}, as from upload_tensor, "
                 f"not {type(value).__name__}"
             )
-        if value.offset or not S.is_dense(value.shape, value.strides):
+        return self.user_buffer(value)
+
+    def user_buffer(self, buffer: DeviceBuffer) -> Any:
+        if buffer.offset or not S.is_dense(buffer.shape, buffer.strides):
             raise DeviceError(
-                f"execute_kernel: {value} is a sliced, transposed or channels-last view; "
+                f"execute_kernel: {buffer} is a sliced, transposed or channels-last view; "
                 "pass upload_tensor(download_tensor(buffer)) instead"
             )
-        return value.allocation.memory
+        return buffer.allocation.memory

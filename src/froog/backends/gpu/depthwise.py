@@ -9,34 +9,40 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from froog.backends.gpu.epilogues import deliver
 from froog.backends.gpu.launch import Launch, Target
 from froog.backends.gpu.reductions import wide
+from froog.backends.gpu.walker import GpuWalker
 from froog.backends.gpu.writer import GpuWriter, ceil_div
+from froog.compiler.heavy import Layout, Strided, convolution_shapes
 from froog.compiler.plan import Call
 from froog.core import primitives as P
-from froog.core.shapes import Shape
+from froog.support.strides import CHANNELS_LAST
+from froog.transforms.graph import Node
 
 _WIDEST = 16  # a row of the window is written out
 _CHANNELS = 32  # in a tile: neighbouring lanes read neighbouring cells, and each from a bank of its own
 _Reader = Callable[[str, str], str]  # from a row and a column to the number there
 
 
-def is_depthwise(weights: Shape, params: dict[str, Any]) -> bool:
-    return (
-        weights[:2] == (params["groups"], 1)
-        and weights[0] > 1
-        and max(weights[3], *params["stride"]) <= _WIDEST
-    )
+def accepts(call: Node, backend: Any) -> bool:
+    weights, params = convolution_shapes(call)[1], call.params
+    is_depthwise = weights[:2] == (params["groups"], 1) and weights[0] > 1
+    return is_depthwise and max(weights[3], *params["stride"]) <= _WIDEST
 
 
-def depthwise(call: Call, target: Target, generic: bool) -> Launch:
-    kernel = _Depthwise(call, target, generic)
-    tile = kernel.best_tile() if target.depthwise_tiles else None
-    return kernel.tiled(tile) if tile else kernel.untiled()
+def layout(call: Node, operands: Sequence[Strided]) -> Layout:
+    image = CHANNELS_LAST if call.inputs[0].shape[1] > 4 else None
+    return Layout([image, (2, 3, 0, 1)], [CHANNELS_LAST], epilogue=True)
+
+
+def launches(call: Call, walker: GpuWalker) -> list[Launch]:
+    kernel = _Depthwise(call, walker.target, walker.eager)
+    tile = kernel.best_tile() if walker.target.depthwise_tiles else None
+    return [kernel.tiled(tile) if tile else kernel.untiled()]
 
 
 class _Axis(NamedTuple):

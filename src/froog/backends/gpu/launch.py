@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from froog.backends.walker import SCRATCH
 from froog.compiler.plan import Storage
 from froog.compiler.render import Dialect
 from froog.core.dtypes import DType, is_float
 
-SCRATCH = -1  # the `slot` of a storage that lies `offset` bytes into the program's scratch memory
 _OVERFLOWING = ("add", "subtract", "multiply", "negative", "shift_up")
 
 
@@ -106,7 +106,7 @@ class Target:
     emulated: bool = False  # by a CPU, where unrolled kernels take seconds to compile
 
 
-@dataclass
+@dataclass(eq=False)
 class Launch:
     """The body of a kernel, to run in `groups` work groups of exactly `threads` threads each.
 

@@ -7,11 +7,13 @@ height and width, and each digit moves the address.
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from froog.compiler.plan import Call, View
+from froog.core import primitives as P
+from froog.core.records import Op
 
 
 class Digit(NamedTuple):
@@ -65,9 +67,7 @@ class Product:
 
 def describe(call: Call) -> Product:
     """Results of convolutions are channels-last."""
-    return {"matmul": _matmul, "conv": _conv, "conv_input": _conv_input, "conv_weight": _conv_weight}[
-        call.op.name
-    ](call)
+    return _DESCRIPTIONS[call.op](call)
 
 
 def _digits(view: View) -> list[Digit]:
@@ -132,3 +132,11 @@ def _conv_weight(call: Call) -> Product:
     patches.outer, patches.inner = patches.inner, patches.outer
     each = math.prod(shape[1:])
     return Product(Operand(g, [group], [result], [images, *plane]), patches, result.size * each, each)
+
+
+_DESCRIPTIONS: dict[Op, Callable[[Call], Product]] = {
+    P.matmul: _matmul,
+    P.conv: _conv,
+    P.conv_input: _conv_input,
+    P.conv_weight: _conv_weight,
+}

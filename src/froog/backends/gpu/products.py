@@ -16,8 +16,12 @@ from froog.backends.gpu.epilogues import deliver, summed
 from froog.backends.gpu.launch import Launch, Target
 from froog.backends.gpu.operands import Digit, Operand, Product, describe
 from froog.backends.gpu.reductions import reduce, wide
+from froog.backends.gpu.walker import GpuWalker
 from froog.backends.gpu.writer import GpuWriter, ceil_div, scratch
+from froog.compiler.heavy import Layout, Strided
 from froog.compiler.plan import Call, Storage
+from froog.support.strides import CHANNELS_LAST
+from froog.transforms.graph import Node
 
 _PARTS = "xyzw"
 
@@ -49,7 +53,14 @@ TILES = [
 ]
 
 
-def product(call: Call, target: Target, generic: bool) -> list[Launch]:
+def convolution_layout(call: Node, operands: Sequence[Strided]) -> Layout:
+    """The template takes any strides, so a copy has to pay for itself: it does not for a few channels."""
+    orders = [CHANNELS_LAST if x.shape[1] > 4 else None for x in call.inputs]
+    return Layout(orders, [CHANNELS_LAST], epilogue=True)
+
+
+def launches(call: Call, walker: GpuWalker) -> list[Launch]:
+    target, generic = walker.target, walker.eager
     problem, dtype = describe(call), wide(call.inputs[0].storage.dtype)
     batch, m, n, k = problem.sizes
     tile, parts = _choose(problem, target, dtype.itemsize)

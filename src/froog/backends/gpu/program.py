@@ -1,29 +1,27 @@
-"""A plan as a list of compiled launches, whose bindings are kept from one run to the next."""
+"""Running plans on a driver that takes lists of commands, whose bindings are kept from run to run."""
 
 from __future__ import annotations
 
-import itertools
+import threading
 import time
+from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
-from froog.backends.gpu.calls import step_launches
-from froog.backends.gpu.launch import SCRATCH, scratch_bytes
+from froog.backends.gpu.backend import GpuBackend, Place
+from froog.backends.gpu.launch import Launch, Target, scratch_bytes
 from froog.backends.gpu.memory import Allocation, span
+from froog.backends.gpu.walker import GpuWalker
+from froog.backends.walker import ARENA, HostCall, launches_of, place, stretches
 from froog.compiler.interface import DeviceBuffer, Program
-from froog.compiler.plan import Call, Plan, Step, Storage
-from froog.core import primitives as P
+from froog.compiler.plan import Kernel, Plan, Storage
 from froog.core import reference
 from froog.core.shapes import Buffer
 
-if TYPE_CHECKING:
-    from froog.backends.gpu.backend import GpuBackend
-
-Place = tuple[Any, int]  # device memory, and the number of a cell in it
-_ARENA = -1  # its place follows those of the slots, and it ends in the scratch memory
+# What a kernel's `check_index` leaves about the first bad index.
+_FAILURE = np.dtype([("failed", "i4"), ("wraps", "i4"), ("value", "i8"), ("size", "i8")])
 
 
 class Command(Protocol):
@@ -33,65 +31,113 @@ class Command(Protocol):
         """The launch's buffer `number` starts at cell `first` of `memory`."""
 
 
-def _is_host(step: Step) -> bool:
-    return isinstance(step, Call) and step.op is P.host
+class CommandBackend(GpuBackend):
+    def __init__(self, name: str, target: Target, largest: int) -> None:
+        super().__init__(name, target, largest)
+        self.lock = threading.RLock()  # held from binding a command to submitting it
+        self.may_have_failed = False
+        self.failure = self.pool.take(_FAILURE.itemsize)
+        self.write(self.failure.memory, 0, np.zeros(_FAILURE.itemsize, np.uint8))
+
+    @abstractmethod
+    def source(self, launch: Launch) -> str:
+        """The whole kernel."""
+
+    @abstractmethod
+    def commands(self, launches: Sequence[Launch]) -> list[Command]:
+        """Compile what is new among these."""
+
+    @abstractmethod
+    def submit(self, commands: Sequence[Any]) -> None: ...
+
+    def raise_failure(self) -> None:
+        with self.lock:
+            if not self.may_have_failed:
+                return
+            self.may_have_failed = False
+            (failure,) = self.read(self.failure.memory, 0, _FAILURE.itemsize).view(_FAILURE)
+            if failure["failed"]:
+                self.write(self.failure.memory, 0, np.zeros(_FAILURE.itemsize, np.uint8))
+                what = "index" if failure["wraps"] else "label"
+                raise reference.index_error(int(failure["value"]), int(failure["size"]), what)
+
+    def synchronize(self) -> None:
+        self.check_process()
+        self.read(self.failure.memory, 0, 4)
+        self.raise_failure()
+
+    def build(self, plan: Plan) -> Program:
+        self.check_process()
+        for step in plan.setup + plan.steps:
+            kernel = step if isinstance(step, Kernel) else step.epilogue
+            for expr in kernel.expressions() if kernel else ():
+                self.cell(expr.dtype)  # refuses a type even if fusion keeps it out of memory
+        return GpuProgram(self, plan)
 
 
 class _Compiled:
     """All the steps of a plan, with or without vector loads."""
 
-    def __init__(self, backend: GpuBackend, plan: Plan, vectors: bool) -> None:
-        steps = [step for step in plan.setup + plan.steps if not _is_host(step)]
-        by_step = {step: step_launches(step, backend.target, plan.eager, vectors) for step in steps}
+    def __init__(self, backend: CommandBackend, plan: Plan, vectors: bool) -> None:
+        self.backend, self.plan = backend, plan
+        walker = GpuWalker(backend.target, plan.eager, vectors)
+        self.work = walker.walk(plan.steps)
+        setup, steps = launches_of(walker.walk(plan.setup)), launches_of(self.work)
+        self.launches = [launch for launch in setup + steps if isinstance(launch, Launch)]
         spans = {view.storage: span(view.shape, view.strides) for view in plan.inputs if view.storage.size}
-        self.launches = [replace(launch, spans=spans) for launches in by_step.values() for launch in launches]
+        for launch in self.launches:
+            launch.spans = spans
         self.arena_bytes = plan.arena_bytes + scratch_bytes(self.launches)
         self.checks = any(launch.checks for launch in self.launches)
-        slots = {x.slot for launch in self.launches if launch.vectors for x in launch.buffers}
-        self.aligned = [slot for slot in slots if slot is not None and slot != SCRATCH]
+        vectorised = [storage for launch in self.launches if launch.vectors for storage in launch.buffers]
+        self.aligned = list({self.home(storage)[0] for storage in vectorised} - {ARENA})
 
         with backend.lock:
-            commands = backend.commands(self.launches)
+            self.commands = dict(zip(self.launches, backend.commands(self.launches)))
         self.users: dict[int, list[tuple[Command, int, int]]] = {}
-        for command, launch in zip(commands, self.launches):
+        for launch, command in self.commands.items():
             for number, storage in enumerate(launch.buffers):
-                slot, first = _home(storage, backend, plan)
+                slot, first = self.home(storage)
                 self.users.setdefault(slot, []).append((command, number, first))
         self.bound: dict[int, Place] = {}
-        remaining = iter(commands)
-        self.commands = {step: [next(remaining) for _ in launches] for step, launches in by_step.items()}
-        self.setup, self.steps = self.batches(plan.setup), self.batches(plan.steps)
+        self.setup, self.steps = self.batches(setup), self.batches(steps)
 
-    def batches(self, steps: Sequence[Step]) -> list[Any]:
+    def batches(self, launches: Sequence[Launch | HostCall]) -> list[Any]:
         """Host calls, and between them lists of commands."""
-        found: list[Any] = []
-        for on_host, group in itertools.groupby(steps, _is_host):
-            run = list(group)
-            found += run if on_host else [[command for step in run for command in self.commands[step]]]
-        return found
+        return stretches(self.commands[x] if isinstance(x, Launch) else x for x in launches)
+
+    def home(self, storage: Storage) -> tuple[int, int]:
+        """The slot that holds `storage`, and its first cell there."""
+        slot, offset = place(storage, self.plan)
+        return slot, offset // self.backend.cell(storage.dtype).itemsize
 
     def bind(self, buffers: Sequence[DeviceBuffer], arena: Allocation | None) -> None:
         for slot, users in self.users.items():
-            allocation, offset = (
-                (arena, 0) if slot == _ARENA else (buffers[slot].allocation, buffers[slot].offset)
-            )
-            assert allocation is not None
-            if self.bound.get(slot) != (allocation.memory, offset):
-                self.bound[slot] = allocation.memory, offset
+            start = _start(slot, buffers, arena)
+            if self.bound.get(slot) != start:
+                memory, offset = self.bound[slot] = start
                 for command, number, first in users:
-                    command.bind(number, allocation.memory, offset + first)
+                    command.bind(number, memory, offset + first)
+
+    def places(
+        self, host: HostCall, buffers: Sequence[DeviceBuffer], arena: Allocation | None
+    ) -> list[Place]:
+        found = []
+        for view in host.call.inputs + host.call.outputs:
+            slot, first = self.home(view.storage)
+            memory, offset = _start(slot, buffers, arena)
+            found.append((memory, offset + first + view.offset))
+        return found
 
 
-def _home(storage: Storage, backend: GpuBackend, plan: Plan) -> tuple[int, int]:
-    """The slot that holds `storage`, and its first cell there."""
-    cell = backend.cell(storage.dtype)
-    if storage.slot is not None and storage.slot != SCRATCH:
-        return storage.slot, 0
-    return _ARENA, (storage.offset + plan.arena_bytes * (storage.slot == SCRATCH)) // cell.itemsize
+def _start(slot: int, buffers: Sequence[DeviceBuffer], arena: Allocation | None) -> Place:
+    if slot == ARENA:
+        return arena and arena.memory, 0
+    return buffers[slot].allocation.memory, buffers[slot].offset
 
 
 class GpuProgram(Program):
-    def __init__(self, backend: GpuBackend, plan: Plan) -> None:
+    def __init__(self, backend: CommandBackend, plan: Plan) -> None:
         self.backend, self.plan = backend, plan
         self.usual = _Compiled(backend, plan, vectors=True)
         self.unaligned: _Compiled | None = None
@@ -112,9 +158,9 @@ class GpuProgram(Program):
         compiled, *memory = self.arranged(buffers)
         self.backend.synchronize()
         seconds = []
-        for steps in [[], *([step] for step in self.plan.steps)]:
+        for launches in [[], *(work.launches for work in compiled.work)]:
             start = time.perf_counter()
-            self.perform(compiled.batches(steps), compiled, *memory)
+            self.perform(compiled.batches(launches), compiled, *memory)
             self.backend.synchronize()
             seconds.append(time.perf_counter() - start)
         return [max(taken - seconds[0], 0.0) for taken in seconds[1:]]
@@ -143,32 +189,16 @@ class GpuProgram(Program):
     def staged(self, slot: int, array: np.ndarray) -> Buffer:
         if slot not in self.staging:
             self.staging[slot] = self.backend.empty(array.shape, array.dtype)
-        self.backend.fill(self.staging[slot].allocation, 0, array)
+        self.backend.fill(self.staging[slot].allocation.memory, 0, array)
         return self.staging[slot]
 
     def perform(self, batches: list[Any], compiled: _Compiled, buffers: Any, arena: Any) -> None:
         backend = self.backend
         for batch in batches:
-            if isinstance(batch, Call):
-                self.call_host(batch, buffers, arena)
+            if isinstance(batch, HostCall):
+                backend.call_host(batch, compiled.places(batch, buffers, arena))
                 continue
             with backend.lock:
                 compiled.bind(buffers, arena)
                 backend.may_have_failed |= compiled.checks
                 backend.submit(batch)
-
-    def call_host(self, call: Call, buffers: Sequence[DeviceBuffer], arena: Allocation | None) -> None:
-        views = []
-        for view in call.inputs + call.outputs:
-            slot, first = _home(view.storage, self.backend, self.plan)
-            allocation, offset = (
-                (arena, 0) if slot == _ARENA else (buffers[slot].allocation, buffers[slot].offset)
-            )
-            first += offset + view.offset
-            views.append(
-                DeviceBuffer(self.backend, allocation, view.shape, view.storage.dtype, view.strides, first)
-            )
-        arrays = map(self.backend.download, views[: len(call.inputs)])
-        results = reference.host(*arrays, function=call.params["function"], results=call.params["results"])
-        for buffer, result in zip(views[len(call.inputs) :], results):
-            self.backend.fill(buffer.allocation, buffer.offset, result)

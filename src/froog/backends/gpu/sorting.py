@@ -7,23 +7,33 @@ pairs: each cell finds its place among the other run's by bisection.
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
-from froog.backends.gpu.launch import Launch, Target
+from froog.backends.gpu.launch import Launch
+from froog.backends.gpu.walker import GpuWalker
 from froog.backends.gpu.writer import GpuWriter, ceil_div, scratch
+from froog.compiler.heavy import Layout, Strided
 from froog.compiler.plan import Call, Storage
 from froog.core import dtypes
+from froog.transforms.graph import Node
 
 _RUN = 128
 
 
-def argsort(call: Call, target: Target, generic: bool) -> list[Launch]:
+def layout(call: Node, operands: Sequence[Strided]) -> Layout:
+    axis = call.params["axis"]
+    order = (*(other for other in range(len(call.shape)) if other != axis), axis)
+    return Layout([order], [order])
+
+
+def launches(call: Call, walker: GpuWalker) -> list[Launch]:
     (x,), (result,) = call.inputs, call.outputs
     size, length = math.prod(x.shape), x.shape[call.params["axis"]]
     merges = (ceil_div(length, _RUN) - 1).bit_length()
     orders = [result.storage, scratch(size, dtypes.int64)]  # taking turns, so that the last is the result
 
     def write(run: int, source: Storage | None, destination: Storage) -> Launch:
-        w = GpuWriter.of_call(call, target, generic)
+        w = GpuWriter.of_call(call, walker.target, walker.eager)
         dialect, dtype = w.dialect, x.storage.dtype
         with w.threads(size) as number:
             cells, span = w.count(length), w.argument(run)
@@ -60,11 +70,11 @@ def argsort(call: Call, target: Target, generic: bool) -> list[Launch]:
             w.put(destination, f"{row} + place", dialect.convert(mine, dtypes.int32, dtypes.int64))
         return w.launch_threads(size)
 
-    launches = [write(_RUN, None, orders[merges % 2])]
+    made = [write(_RUN, None, orders[merges % 2])]
     for merge in range(merges):
         left = merges - merge
-        launches.append(write(_RUN << merge, orders[left % 2], orders[(left - 1) % 2]))
-    return launches
+        made.append(write(_RUN << merge, orders[left % 2], orders[(left - 1) % 2]))
+    return made
 
 
 def _less(w: GpuWriter, a: str, b: str, dtype: dtypes.DType) -> str:

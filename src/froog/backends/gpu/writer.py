@@ -9,7 +9,8 @@ from contextlib import contextmanager, nullcontext
 
 import numpy as np
 
-from froog.backends.gpu.launch import SCRATCH, GpuDialect, Launch, Target
+from froog.backends.gpu.launch import GpuDialect, Launch, Target
+from froog.backends.walker import SCRATCH
 from froog.compiler.index import Atom, Index
 from froog.compiler.memory import ALIGNMENT
 from froog.compiler.plan import Call, Expr, Kernel, Storage, Store, digits_in, reachable, values_in

@@ -13,9 +13,8 @@ from typing import Any
 import numpy as np
 import pyopencl
 
-from froog.backends.gpu import Launch, Target
-from froog.backends.gpu.backend import GpuBackend
-from froog.backends.gpu.program import Command
+from froog.backends.gpu.launch import Launch, Target
+from froog.backends.gpu.program import Command, CommandBackend
 from froog.backends.opencl.dialect import OpenCLDialect
 from froog.compiler.interface import log_kernels
 from froog.core import dtypes
@@ -59,7 +58,7 @@ class _Command:
             self.kernel.set_arg(2 * number + 1, np.int64(first))
 
 
-class OpenCLBackend(GpuBackend):
+class OpenCLBackend(CommandBackend):
     user_kernel_type = cl.Kernel
 
     def __init__(self, index: int) -> None:

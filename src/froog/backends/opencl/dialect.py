@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from froog.backends.gpu import SCRATCH, CDialect, Launch
+from froog.backends.gpu.launch import CDialect, Launch
+from froog.backends.walker import SCRATCH
 from froog.core.dtypes import DType
 
 

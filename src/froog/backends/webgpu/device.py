@@ -12,10 +12,8 @@ import numpy as np
 import wgpu
 from wgpu.backends.wgpu_native import ffi, lib
 
-from froog.backends.gpu import Launch, Target
-from froog.backends.gpu.backend import GpuBackend
-from froog.backends.gpu.memory import Allocation
-from froog.backends.gpu.program import Command
+from froog.backends.gpu.launch import Launch, Target
+from froog.backends.gpu.program import Command, CommandBackend
 from froog.backends.webgpu.dialect import WgslDialect, read_library
 from froog.backends.webgpu.limits import CEILINGS, FEWEST_BINDINGS, MOST_GROUPS
 from froog.backends.webgpu.windows import Windows, windows_of
@@ -88,7 +86,7 @@ class _UserKernel(NamedTuple):
     group: Shape | None  # its @workgroup_size, if that is written in numbers
 
 
-class WebGpuBackend(GpuBackend):
+class WebGpuBackend(CommandBackend):
     smallest_cell = 4
     user_kernel_type = _UserKernel
 
@@ -135,12 +133,12 @@ class WebGpuBackend(GpuBackend):
             return dtypes.float32
         return dtypes.int32 if dtype.kind == "i" else dtypes.uint32
 
-    def fill(self, allocation: Allocation, first: int, array: np.ndarray) -> None:
+    def fill(self, memory: Any, first: int, array: np.ndarray) -> None:
         if self.dialect.is_cut(array.dtype) and (array.astype(f"{array.dtype.kind}4") != array).any():
             raise DeviceError(
                 f"{self.name}: {self.description} computes {array.dtype} in 32 bits; these need more"
             )
-        super().fill(allocation, first, array)
+        super().fill(memory, first, array)
 
     def create(self, nbytes: int) -> Any:
         return self.device.create_buffer(size=nbytes, usage="STORAGE|COPY_SRC|COPY_DST")

@@ -7,7 +7,7 @@ import re
 
 import numpy as np
 
-from froog.backends.gpu import GpuDialect, Launch
+from froog.backends.gpu.launch import GpuDialect, Launch
 from froog.backends.webgpu.limits import MOST_GROUPS
 from froog.backends.webgpu.windows import Windows, accessors
 from froog.compiler.render import is_half

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from froog.backends.gpu import Launch
+from froog.backends.gpu.launch import Launch
 from froog.compiler.memory import ALIGNMENT
 from froog.core.dtypes import DType
 

@@ -1,98 +1,75 @@
-"""Which calls go to NVIDIA's libraries, and in what form. The others use the templates of `backends.gpu`."""
+"""Which products and convolutions go to cuBLASLt and cuDNN, and in what form."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
-from froog.backends import gpu
 from froog.backends.cuda import blas, dnn
-from froog.backends.gpu.depthwise import is_depthwise
-from froog.compiler.interface import Layout, Strided
+from froog.backends.cuda.operations import CudaWalker, LibraryCall, aligned
+from froog.backends.gpu import depthwise
+from froog.compiler.heavy import Layout, Strided, convolution_shapes
+from froog.compiler.plan import Call
 from froog.compiler.render import is_half
 from froog.compiler.simplify import Builder
-from froog.composites.attention import attention, attention_backward
 from froog.core import primitives as P
+from froog.core.records import HEAVY, Op
 from froog.core.shapes import Shape
-from froog.support.strides import CHANNELS_LAST
 from froog.transforms.graph import Node
+
+BIASED_MATMUL = Op("biased_matmul", HEAVY)  # a @ b + row; see fusions.py
 
 # Up to these many multiplications a launch costs as much as the work, and a template saves launches by
 # taking the bias and the activation along.
 SMALL_PRODUCT = 1 << 24
 SMALL_CONVOLUTION = 1 << 25
 SHORT_FILTER = 32  # cells; such a float32 convolution is bound by memory at any size
-
-_CONVOLUTIONS = (P.conv, P.conv_input, P.conv_weight)
-_ATTENTION = (attention, attention_backward)
-_HEADS_INSIDE = (0, 2, 1, 3)  # (B, H, L, D) as the layers around attention hold it
 _WORTH_PADDING = 1 << 30  # multiplications
 
 
-def offers(call: Node, architecture: int) -> bool:
-    inputs = call.inputs
-    if call.op not in _ATTENTION or architecture < 80 or not is_half(inputs[0].dtype):
-        return False
-    q, k, v = (x.shape for x in inputs[:3])
-    return 0 < q[0] * q[1] < 65536 and min(q[2], k[2]) >= 16 and q[3] == v[3] and q[3] in range(16, 129, 8)
+def suits_blas(call: Node, backend: Any = None) -> bool:
+    *_, rows, columns = call.shape
+    inner = call.inputs[0].shape[-1]
+    fits = call.dtype.name in blas.TYPES and min(rows, columns) > 1 and max(rows, columns, inner) < 2**31
+    return fits and call.size * inner > SMALL_PRODUCT and math.prod(call.shape[:-2]) < 65536
 
 
-def for_library(call: Node) -> bool:
-    if call.op is P.matmul:
-        *_, rows, columns = call.shape
-        inner = call.inputs[0].shape[-1]
-        fits = call.dtype.name in blas.TYPES and min(rows, columns) > 1 and max(rows, columns, inner) < 2**31
-        return fits and call.size * inner > SMALL_PRODUCT and math.prod(call.shape[:-2]) < 65536
-    if call.op not in _CONVOLUTIONS:
-        return call.op in _ATTENTION
-    _, weights, result = _roles(call)
+def blas_layout(call: Node, operands: Sequence[Strided]) -> Layout:
+    row_major = tuple(range(len(call.shape)))
+    usable = [view is None or blas.as_matrix(x.shape, view[0]) for x, view in zip(call.inputs[:2], operands)]
+    bias = [(0,)] * (call.op is BIASED_MATMUL)
+    return Layout([*(None if as_it_is else row_major for as_it_is in usable), *bias], [None])
+
+
+def blas_launches(call: Call, walker: CudaWalker) -> list[Any]:
+    backend, tf32 = walker.backend, walker.backend.tf32 == "all"
+    return [LibraryCall(call, lambda: backend.library(blas.Blas).routine(call, tf32, not walker.eager))]
+
+
+def suits_dnn(call: Node, backend: Any) -> bool:
+    _, weights, result = convolution_shapes(call)
     cells = math.prod(weights[1:])
     if call.dtype.name not in dnn.TYPES or math.prod(result) * cells <= SMALL_CONVOLUTION:
         return False
     if max(x.size for x in (call, *call.inputs)) >= 2**31:
         return False
-    if is_depthwise(weights, call.params):
+    if depthwise.accepts(call, backend):
         return call.op is P.conv_weight
     return is_half(call.dtype) or cells > SHORT_FILTER
 
 
-def _roles(call: Node) -> tuple[Shape, Shape, Shape]:
-    """The shapes of the forward convolution's input, weights and result."""
-    a, b, own = call.inputs[0].shape, call.inputs[1].shape, call.shape
-    return {"conv": (a, b, own), "conv_input": (own, b, a), "conv_weight": (a, own, b)}[call.op.name]
-
-
-def layout(call: Node, operands: Sequence[Strided]) -> Layout | None:
-    if not for_library(call):
-        return gpu.layout(call)
-    if call.op in _CONVOLUTIONS:
-        return Layout([CHANNELS_LAST] * 2, [CHANNELS_LAST])
-    row_major = tuple(range(len(call.inputs[0].shape)))
-    if call.op is P.matmul:
-        usable = [
-            view is None or blas.as_matrix(x.shape, view[0]) for x, view in zip(call.inputs[:2], operands)
-        ]
-        bias = [(0,)] * (len(operands) - 2)
-        return Layout([*(None if as_it_is else row_major for as_it_is in usable), *bias], [None])
-    orders = [None if view and _suits_attention(view[0]) else _HEADS_INSIDE for view in operands[:3]]
-    if call.op is attention:
-        return Layout(orders, [_HEADS_INSIDE, None])
-    results = [None] if call.results is None else [_HEADS_INSIDE] * 3  # see `fusions`
-    return Layout([*orders, _HEADS_INSIDE, row_major, _HEADS_INSIDE], results)
-
-
-def _suits_attention(strides: Shape) -> bool:
-    return strides[3] == 1 and all(stride > 0 and stride % 8 == 0 for stride in strides[:3])
-
-
-def rewrite(call: Node, build: Builder) -> Node | None:
-    if not for_library(call):
-        return gpu.rewrite(call, build)
-    if call.op is P.matmul:
-        return _padded_product(call, build)
-    if call.op not in _CONVOLUTIONS:
-        return None
+def rewrite_convolution(call: Node, build: Builder) -> Node | None:
     return _folded(call, build) or _evenly_padded(call, build)
+
+
+def dnn_launches(call: Call, walker: CudaWalker) -> list[Any]:
+    backend, tf32 = walker.backend, walker.backend.tf32 != "none"
+    copies, call = aligned(call, walker)
+    return [
+        *copies,
+        LibraryCall(call, lambda: backend.library(dnn.Dnn).routine(call, tf32, not walker.eager)),
+    ]
 
 
 def _grown(build: Builder, x: Node, shape: Shape, starts: Shape | None = None) -> Node:
@@ -104,7 +81,7 @@ def _cut(build: Builder, x: Node, shape: Shape, starts: Shape | None = None) -> 
     return build.op(P.slice, x, starts=starts or (0,) * len(shape), steps=(1,) * len(shape), shape=shape)
 
 
-def _padded_product(call: Node, build: Builder) -> Node | None:
+def padded_product(call: Node, build: Builder) -> Node | None:
     """Tensor cores need rows of whole 16 bytes: 50,257 columns take seven times as long as 50,304."""
     a, b = call.inputs
     batch, sizes = call.shape[:-2], (*a.shape[-2:], b.shape[-1])
@@ -122,7 +99,7 @@ def _padded_product(call: Node, build: Builder) -> Node | None:
 
 def _evenly_padded(call: Node, build: Builder) -> Node | None:
     """cuDNN's fast kernels pad both ends of an axis alike, and by less than the window."""
-    (a, b), params, (image, weights, _) = call.inputs, call.params, _roles(call)
+    (a, b), params, (image, weights, _) = call.inputs, call.params, convolution_shapes(call)
     limits = [(taps - 1) * gap for taps, gap in zip(weights[2:], params["dilation"])]
     if all(before == after <= limit for (before, after), limit in zip(params["padding"], limits)):
         return None
@@ -137,7 +114,7 @@ def _evenly_padded(call: Node, build: Builder) -> Node | None:
 def _folded(call: Node, build: Builder) -> Node | None:
     """Three colours cannot feed tensor cores. So at stride 2, each square of 2 x 2 pixels becomes one pixel
     of 16 channels, in the image and in the filters alike, and the stride becomes 1."""
-    (a, b), params, (image, weights, result) = call.inputs, call.params, _roles(call)
+    (a, b), params, (image, weights, result) = call.inputs, call.params, convolution_shapes(call)
     plain = (params["stride"], params["dilation"], params["groups"]) == ((2, 2), (1, 1), 1)
     if call.op is P.conv_input or not plain or image[1] > 4:
         return None
