@@ -50,7 +50,7 @@ CASES = [
     (pooling.max_pool, [(5, 5)], POOL),
     (pooling.max_unpool, [(2, 4, 3, 4), [(2, 4, 3, 4), 4, np.int32]], {"shape": X, **POOL}),
     (attention.attention, QKV, ATTEND),
-    (attention.attention_backward, [*QKV, (2, 2, 3, 3), (2, 2, 3, 1), (2, 2, 3, 3)], ATTEND),
+    (attention.attention_backward, [*QKV, (2, 2, 3, 3), (2, 2, 3, 1), (2, 2, 3, 1), (2, 2, 3, 3)], ATTEND),
     (Composite(lambda a, b: a * b + a), [(2,), (2,)], {}),
 ]
 

@@ -3,55 +3,77 @@
 from __future__ import annotations
 
 import copy
+import functools
 import math
+import numbers
+import operator
 from collections.abc import Callable
 from typing import Any
 
-from froog.composites.attention import attention
+from froog import random
+from froog.composites.attention import Rules, attention, attention_weights
 from froog.core import dtypes, shapes
 from froog.core import primitives as P
 from froog.core.shapes import Shape
 from froog.core.tensor import Tensor
-from froog.functions.arguments import spread, wide
+from froog.functions.arguments import reshaped, spread
 from froog.nn import activations, init
 from froog.nn._checks import chunks, expect_shape, floats, lowered, one_of, probability, tensor_like, view
-from froog.nn.basic import Dropout, Linear, dropout, linear
+from froog.nn.basic import Dropout, Linear, linear
 from froog.nn.containers import ModuleList
 from froog.nn.module import Module
 from froog.nn.normalization import LayerNorm
 
+_FARTHEST = 2**30  # positions are int32, and two of them are added
+
 
 def _repeat_heads(x: Tensor, heads: int) -> Tensor:
     *lead, few, length, width = x.shape
-    copies = P.broadcast(
-        view(x, *lead, few, 1, length, width), shape=(*lead, few, heads // few, length, width)
-    )
+    copies = spread(view(x, *lead, few, 1, length, width), (*lead, few, heads // few, length, width))
     return view(copies, *lead, heads, length, width)
 
 
-def _check_mask(name: str, mask: Tensor, shape: Shape) -> Tensor:
+def _checked_mask(name: str, mask: Tensor, q: Tensor, shape: Shape) -> Tensor:
+    """Booleans, or floats as wide as the scores."""
     if dtypes.category(mask.dtype) == 1:
         raise TypeError(f"{name}: a mask must be boolean or float, not {mask.dtype}; use astype(froog.bool)")
     if shapes.common(name, mask.shape, shape) != shape:
         raise ValueError(f"{name}: a mask of shape {mask.shape} does not fit scores of shape {shape}")
-    return mask
+    mask = mask if mask.dtype == dtypes.boolean else mask.astype(dtypes.promote(q.dtype, dtypes.float32))
+    return view(mask, *(1,) * (len(shape) - mask.ndim), *mask.shape)
 
 
-def _weights(name: str, q: Tensor, k: Tensor, mask: Tensor | None, causal: bool, scale: float) -> Tensor:
-    """The softmax of the scores, (..., L, S). A query that may see no key gets zeros."""
-    scores = wide(P.matmul(q, P.swap(k))) * scale
-    hidden, last = scores._scalar(-math.inf), scores.ndim - 1
-    if mask is not None and _check_mask(name, mask, scores.shape).dtype == dtypes.boolean:
-        scores = P.where(mask, scores, hidden)
-    elif mask is not None:
-        scores = scores + mask.astype(scores.dtype)
-    if causal:
-        visible = P.positions(scores, last, dtypes.int32) <= P.positions(scores, last - 1, dtypes.int32)
-        scores = P.where(visible, scores, hidden)
-    peak = P.max(scores, axes=(last,)).detach()
-    blind = peak == hidden
-    weights = P.exp(scores - P.where(blind, scores._scalar(0), peak))
-    return (weights * (1 / P.where(blind, scores._scalar(1), P.sum(weights, axes=(last,))))).astype(q.dtype)
+def _per_example(name: str, what: str, value: Any, q: Tensor) -> Tensor:
+    """One integer, or one for each example, as int32 with as many axes as `q`."""
+    value = tensor_like(value, q)
+    if value.dtype.kind not in "iu":
+        raise TypeError(f"{name}: {what} must be integers, not {value.dtype}; use froog.asarray or astype")
+    if value.shape not in ((), (1,), q.shape[:1]):
+        raise ValueError(
+            f"{name}: {what} must be one number, or one for each of {q.shape[0]} examples, not {value.shape}"
+        )
+    return view(value.astype(dtypes.int32), value.size, *(1,) * (q.ndim - 1))
+
+
+def _with_heads(name: str, q: Tensor, k: Tensor, v: Tensor, grouped: bool) -> tuple[Tensor, Tensor, Tensor]:
+    """All three with the same axes before the heads, at least one. Keys and values keep their fewer heads."""
+    if grouped:
+        if any(not x.shape[-3] or q.shape[-3] % x.shape[-3] for x in (k, v)):
+            raise ValueError(f"{name}: the heads of key {k.shape} and value must divide those of {q.shape}")
+        k, v = (_repeat_heads(x, math.lcm(k.shape[-3], v.shape[-3])) for x in (k, v))
+        heads, key_heads = q.shape[-3], k.shape[-3]
+    else:
+        heads = math.prod(shapes.common(name, q.shape[:-2], k.shape[:-2], v.shape[:-2])[-1:])
+        key_heads = math.prod(shapes.common(name, k.shape[-3:-2], v.shape[-3:-2]))
+    batch = shapes.common(name, (1,), q.shape[:-3], k.shape[:-3], v.shape[:-3])
+    k, v = (spread(x, (*batch, key_heads, *x.shape[-2:])) for x in (k, v))
+    return spread(q, (*batch, heads, *q.shape[-2:])), k, v
+
+
+def _one_batch_axis(x: Tensor, batch: Shape) -> Tensor:
+    if math.prod(x.shape[:-3]) == 1:
+        return view(x, 1, *x.shape[-3:])
+    return view(spread(x, batch + x.shape[-3:]), math.prod(batch), *x.shape[-3:])
 
 
 def scaled_dot_product_attention(
@@ -64,15 +86,24 @@ def scaled_dot_product_attention(
     *,
     scale: float | None = None,
     enable_gqa: bool = False,
+    window: int | None = None,
+    query_offset: Any = 0,
+    key_length: Any = None,
 ) -> Tensor:
     """Queries (..., L, D), keys (..., S, D) and values (..., S, E) give (..., L, E).
 
     `attn_mask` broadcasts to (..., L, S): True where a query may look, or floats to add to the scores.
     With `enable_gqa`, keys and values may have fewer heads (axis -3) than the queries.
 
+    Query `i` stands at key `query_offset + i`. With `is_causal` it sees no later key, and with `window`
+    only those that are nearer than that. Only the first `key_length` keys count. The offset and the length
+    may be integer tensors, also with a value for each example: one compiled program then serves them all.
+
     >>> x = froog.Tensor([[0], [4]])
     >>> F.scaled_dot_product_attention(x * 0, x, x, is_causal=True).tolist()
     [[0.0], [2.0]]
+    >>> F.scaled_dot_product_attention(x[:1], x, x, is_causal=True, query_offset=1, window=1).tolist()
+    [[4.0]]
     """
     name = "scaled_dot_product_attention"
     q, k, v = lowered(name, query, key, value)
@@ -85,21 +116,34 @@ def scaled_dot_product_attention(
             f"{name}: query {q.shape}, key {k.shape} and value {v.shape} must be "
             f"(..., L, D), (..., S, D) and (..., S, E)"
         )
-    if enable_gqa:
-        if q.shape[-3] % k.shape[-3] or q.shape[-3] % v.shape[-3]:
-            raise ValueError(f"{name}: the heads of key {k.shape} and value must divide those of {q.shape}")
-        k, v = _repeat_heads(k, q.shape[-3]), _repeat_heads(v, q.shape[-3])
-    lead = shapes.common(name, q.shape[:-2], k.shape[:-2], v.shape[:-2])
-    q, k, v = (spread(x, lead + x.shape[-2:]) for x in (q, k, v))
-    scale = q.shape[-1] ** -0.5 if scale is None else float(scale)
-    if attn_mask is not None or dropout_p:
-        mask = None if attn_mask is None else tensor_like(attn_mask, q)
-        return P.matmul(dropout(_weights(name, q, k, mask, is_causal, scale), dropout_p), v)
-    heads = (math.prod(lead[:-1]), math.prod(lead[-1:]))
-    mixed = attention(
-        *(view(x, *heads, *x.shape[-2:]) for x in (q, k, v)), scale=scale, causal=bool(is_causal)
+    if window is not None and not (isinstance(window, numbers.Integral) and int(window) > 0):
+        raise ValueError(f"{name}: window must be a whole number of keys, at least 1, or None: {window!r}")
+    rank = max(q.ndim, k.ndim, v.ndim)
+    q, k, v = _with_heads(name, q, k, v, enable_gqa)
+    shape, extras = (*q.shape[-rank:-1], v.shape[-1]), {}
+    if attn_mask is not None:
+        mask = _checked_mask(name, tensor_like(attn_mask, q), q, (*shape[:-1], k.shape[-2]))
+        extras["mask"] = view(mask, *(1,) * (q.ndim - rank), *mask.shape)
+    if rank == 3 and not enable_gqa:  # the first axis is one of examples, not of heads
+        k, v = (spread(x, q.shape[:2] + x.shape[2:]) for x in (k, v))
+        q, k, v, *masks = (view(x, x.shape[1], 1, *x.shape[2:]) for x in (q, k, v, *extras.values()))
+        extras = dict(zip(extras, masks))
+    if type(query_offset) is not int or query_offset:
+        extras["offset"] = _per_example(name, "query_offset", query_offset, q)
+    if key_length is not None:
+        extras["length"] = _per_example(name, "key_length", key_length, q)
+    tensors = [_one_batch_axis(x, q.shape[:-3]) for x in (q, k, v, *extras.values())]
+    drawn = [random._key(q.device)] if probability(name, "dropout_p", dropout_p) else []
+    mixed, *_ = attention(
+        *tensors,
+        *drawn,
+        given=(*extras, *["key"] * len(drawn)),
+        scale=q.shape[-1] ** -0.5 if scale is None else float(scale),
+        causal=bool(is_causal),
+        window=min(int(window or 0), _FARTHEST),
+        dropout=float(dropout_p),
     )
-    return view(mixed[0], *lead, q.shape[-2], v.shape[-1])
+    return reshaped(mixed, shape)
 
 
 class MultiheadAttention(Module):
@@ -161,7 +205,7 @@ class MultiheadAttention(Module):
         return P.permute(x, axes=(0, 2, 1, 3) if batch_first else (1, 2, 0, 3))
 
     def _mask(self, q: Tensor, keys: int, attn_mask: Any, key_padding_mask: Any) -> Tensor | None:
-        """Both masks as one, to add to the scores."""
+        """Both masks as one: True where a query may look, or else floats to add to the scores."""
         name, (batch, heads, queries, _), masks = "MultiheadAttention", q.shape, []
         if attn_mask is not None:
             mask = tensor_like(attn_mask, q)
@@ -175,10 +219,14 @@ class MultiheadAttention(Module):
                 name, "key_padding_mask", mask, (keys,) if mask.ndim == batch == 1 else (batch, keys)
             )
             masks.append(view(mask, batch, 1, 1, keys))
-        for i, mask in enumerate(masks):
-            if _check_mask(name, mask, (batch, heads, queries, keys)).dtype == dtypes.boolean:
-                masks[i] = P.where(mask, q._scalar(-math.inf), q._scalar(0))
-        return sum(masks[1:], masks[0]) if masks else None
+        masks = [_checked_mask(name, mask, q, (batch, heads, queries, keys)) for mask in masks]
+        if all(mask.dtype == dtypes.boolean for mask in masks):
+            return ~functools.reduce(operator.or_, masks) if masks else None
+        zero = next(mask for mask in masks if mask.dtype != dtypes.boolean)._scalar(0)
+        biases = (
+            P.where(x, zero._scalar(-math.inf), zero) if x.dtype == dtypes.boolean else x for x in masks
+        )
+        return functools.reduce(operator.add, biases)
 
     def forward(
         self,
@@ -208,7 +256,9 @@ class MultiheadAttention(Module):
         mask = self._mask(q, k.shape[2], attn_mask, key_padding_mask)
         p, weights = self.dropout if self.training else 0, None
         if need_weights:
-            weights = dropout(_weights("MultiheadAttention", q, k, mask, is_causal, q.shape[3] ** -0.5), p)
+            drawn = random._key(q.device) if p else None
+            rules = Rules(q.shape[3] ** -0.5, is_causal, dropout=p, mask=mask, key=drawn)
+            weights, *_ = attention_weights(q, k, rules)
             mixed = P.matmul(weights, v)
             if average_attn_weights:
                 weights = view(P.sum(weights, axes=(1,)) / self.num_heads, q.shape[0], *weights.shape[2:])

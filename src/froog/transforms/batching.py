@@ -75,7 +75,8 @@ class Batching(modes.Layer):
                 result = rule(primitive, *map(self.operand, inputs), **params)
             if isinstance(result, Tensor):
                 return Batched(result, self.level)
-            return tuple(Batched(part, self.level) for part in result)
+            if result is not None:  # else the rule leaves this case to the composite's definition
+                return tuple(Batched(part, self.level) for part in result)
         if not isinstance(primitive, Composite):
             raise NotImplementedError(f"vmap: {primitive.name} has no batching rule; loop over the examples")
         with using(mode=self):

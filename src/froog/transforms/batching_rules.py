@@ -103,6 +103,16 @@ def _folded(primitive: Primitive, *operands: Operand, **params: Any) -> Any:
     return first.unfold(result) if isinstance(result, Tensor) else [first.unfold(part) for part in result]
 
 
+def _attention(primitive: Primitive, *operands: Operand, **params: Any) -> Any:
+    if params.get("dropout"):  # each example has a key of its own
+        return None
+    examples, batch = operands[0].examples, operands[0].shape[0]
+    full = (
+        P.broadcast(x.full(), shape=(examples, batch, *x.shape[1:])) for x in operands
+    )  # as a mask is not
+    return _folded(primitive, *(Operand(x, True, examples) for x in full), **params)
+
+
 def _pool(primitive: Primitive, *operands: Operand, **params: Any) -> Any:
     has_leading_axis = len(operands[0].shape) > len(params["size"])
     return (_folded if has_leading_axis else _shifted)(primitive, *operands, **params)
@@ -150,7 +160,7 @@ def _host(primitive: Primitive, *operands: Operand, function: Callable[..., Any]
 RULES: dict[Primitive, Callable[..., Any]] = {
     **dict.fromkeys((P.sum, P.max, P.min, P.cumsum, P.argsort, P.reshape, P.slice, P.pad), _shifted),
     **dict.fromkeys((P.concat, P.windows, P.overlap_add, P.gather, P.scatter), _shifted),
-    **dict.fromkeys((attention.attention, attention.attention_backward), _folded),
+    **dict.fromkeys((attention.attention, attention.attention_backward), _attention),
     **dict.fromkeys((pooling.max_pool, pooling.max_unpool), _pool),
     P.permute: _permute,
     P.broadcast: _broadcast,
