@@ -20,9 +20,10 @@ from froog.core.records import (
     Op,
 )
 from froog.core.shapes import Shape
-from froog.transforms.graph import CONSTANT, TAPS, Graph, Node, constant
+from froog.transforms.graph import CONSTANT, PICK, TAPS, Graph, Node, constant
 
 Rewrite = Callable[[Node, "Builder"], Node | None]
+_SEVERAL = Op("several", "given")  # never reaches a graph: each PICK of it becomes one of its inputs
 
 
 class Builder:
@@ -59,6 +60,12 @@ class Builder:
 
     def constant(self, value: Any, like: Node) -> Node:
         return self.add(constant(value, like.shape, like.dtype))
+
+    def several(self, *results: Node) -> Node:
+        """What a rewrite returns for a call with several results, if other nodes are to give them."""
+        return Node(
+            _SEVERAL, results, (), results[0].dtype, results=tuple((x.shape, x.dtype) for x in results)
+        )
 
     def swap(self, x: Node) -> Node:
         return self.op(P.permute, x, axes=_swapped(len(x.shape)))
@@ -117,6 +124,11 @@ def _permute(build: Builder, node: Node) -> Node | None:
     if x.op is P.permute:
         return build.op(P.permute, x.inputs[0], axes=tuple(x.params["axes"][axis] for axis in axes))
     return None
+
+
+def _pick(build: Builder, node: Node) -> Node | None:
+    (call,) = node.inputs
+    return call.inputs[node.params["index"]] if call.op is _SEVERAL else None
 
 
 def _times_one(build: Builder, node: Node) -> Node | None:
@@ -182,6 +194,7 @@ _RULES: dict[Op, Callable[[Builder, Node], Node | None]] = {
     **dict.fromkeys((P.multiply, P.divide), _times_one),
     **dict.fromkeys((P.sum, P.max, P.min), _reduce),
     P.cast: lambda build, node: node.inputs[0] if node.inputs[0].dtype == node.dtype else None,
+    PICK: _pick,
     P.permute: _permute,
     P.where: _where,
     P.check_index: _check_index,

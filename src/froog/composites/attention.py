@@ -1,6 +1,6 @@
 """Attention: queries (B, H, L, D), keys (B, K, S, D) and values (B, K, S, E).
 
-H / K neighbouring heads share keys and values. After those three come the extras that `given` names, in this order:
+H / K neighbouring heads share keys and values. Then come the extras that `given` names, in this order:
   mask    (B, H, L, S), where any axis may be 1: True where a query may look, or floats to add to the scores
   offset  int32 (B or 1, 1, 1, 1): the first query's position among the keys, for `causal` and `window`
   length  the same: how many keys there are. What the tensors hold beyond them does not matter

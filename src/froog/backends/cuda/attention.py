@@ -22,7 +22,7 @@ _HEADS_INSIDE = (0, 2, 1, 3)  # (B, H, L, D) as the layers around attention hold
 
 
 def suits_dnn(call: Node, backend: Any) -> bool:
-    if backend.gpu.architecture < 80 or not is_half(call.inputs[0].dtype):
+    if len(call.inputs) > 2 or backend.gpu.architecture < 80 or not is_half(call.inputs[0].dtype):
         return False
     q, k, v = (x.shape for x in call.inputs[:3])
     return 0 < q[0] * q[1] < 65536 and min(q[2], k[2]) >= 16 and q[3] == v[3] and q[3] in range(16, 129, 8)
