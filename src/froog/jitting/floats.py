@@ -5,15 +5,12 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from froog.core.dtypes import DType
 from froog.core.tensor import Tensor, constant, produced
-
-if TYPE_CHECKING:
-    from froog.jitting.capture import Capture
 
 
 @dataclass
@@ -57,7 +54,7 @@ class LateFloat:
     its trace, in a list of records for instance, keeps the `value` that it had then.
     """
 
-    def __init__(self, value: Any, compute: Callable[[], float], capture: Capture) -> None:
+    def __init__(self, value: Any, compute: Callable[[], float], capture: Any) -> None:
         self.value, self._compute, self.capture = value, compute, capture
 
     @property
