@@ -24,6 +24,7 @@ from froog.core.dtypes import (
     uint32,
     uint64,
 )
+from froog.functions import spellings
 from froog.functions.creation import (
     arange,
     asarray,
@@ -282,7 +283,7 @@ def _load(name: str) -> Any:
     for module, names in _DEFINED_IN.items():
         if name in names:
             return getattr(importlib.import_module(f"froog.{module}"), name)
-    raise AttributeError(f"module 'froog' has no attribute {name!r}")
+    raise spellings.missing("module 'froog'", "torch", name)
 
 
 if not TYPE_CHECKING:  # so that type checkers still catch a misspelt name

@@ -18,6 +18,7 @@ from froog.core import devices, dtypes, shapes
 from froog.core import primitives as P
 from froog.core.dtypes import DType
 from froog.core.shapes import Shape
+from froog.functions import spellings
 from froog.functions.arguments import as_shape, cast, one_axis, tensor, widened
 from froog.functions.promotion import promoted
 
@@ -177,3 +178,7 @@ def categorical(logits: Any, /, axis: int = -1) -> Tensor:
     logits = widened("categorical", logits)[0].detach()
     unit = _unit("categorical", logits.shape, logits.dtype, logits.device).maximum(2.0**-54)
     return (logits - P.log(-P.log(unit))).argmax(one_axis("categorical", axis, logits.ndim))  # Gumbel's trick
+
+
+if not TYPE_CHECKING:  # so that type checkers still catch a misspelt name
+    __getattr__ = spellings.explain_missing(__name__, "torch")

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import sys
+import types
 from typing import TYPE_CHECKING, Any
 
 import froog
 from froog.core.tensor import Tensor
+from froog.functions import guidance, spellings
 
 if TYPE_CHECKING:
     from froog.transforms.custom import Function, register
@@ -75,6 +78,16 @@ def __array_namespace__(self: Any, *, api_version: str | None = None) -> Any:
         raise ValueError(f"froog follows the Array API standard up to 2024.12, not {api_version!r}")
     return froog
 
+
+guidance.install(Tensor)
+
+
+class _Module(types.ModuleType):
+    def __call__(self, *args: Any, **kwargs: Any) -> None:
+        raise TypeError(f"froog.tensor is a module. {spellings.find('torch', 'tensor')}")
+
+
+sys.modules[__name__].__class__ = _Module
 
 if not TYPE_CHECKING:
 

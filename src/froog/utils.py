@@ -5,11 +5,12 @@ from __future__ import annotations
 import math
 import os
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from froog.core import reference
+from froog.functions import spellings
 
 __all__ = ["Linear", "col2im", "fetch", "fetch_mnist", "im2col", "mask_like"]
 
@@ -97,3 +98,7 @@ def col2im(cols: np.ndarray, H: int, W: int, in_height: int, in_width: int) -> n
         )
     patches = cols.reshape(-1, rows, columns, cols.shape[1] // (H * W), H, W).transpose(0, 3, 1, 2, 4, 5)
     return reference.overlap_add(patches, (1, 1), (*patches.shape[:2], in_height, in_width))
+
+
+if not TYPE_CHECKING:  # so that type checkers still catch a misspelt name
+    __getattr__ = spellings.explain_missing(__name__, "torch.utils")

@@ -30,8 +30,6 @@ class Tensor(Methods):
     [2.0, 4.0, 6.0]
     """
 
-    __array_ufunc__ = None  # makes `array + tensor` our operation rather than NumPy's
-
     _buffer: Buffer
     _node: autograd.Node | None = None
     _grad: Tensor | None = None
@@ -290,5 +288,5 @@ def _to_array(data: Any, dtype: Any) -> np.ndarray:
         raise TypeError(f"Tensor: expected numbers, a list of them or an array, not {type(data).__name__}")
     array = np.asarray(data, dtypes.as_dtype(dtype))
     if array.dtype != dtypes.float32 and os.environ.get("WARNING") == "1":
-        warnings.warn(f"Tensor: the data is {array.dtype}, not float32", stacklevel=3)
+        warnings.warn(f"Tensor: the data is {array.dtype}, not float32", stacklevel=5)
     return array

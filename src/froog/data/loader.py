@@ -6,18 +6,21 @@ import math
 import operator
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator, Mapping
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import Any
 
 import numpy as np
 
 from froog.core.tensor import Tensor
+from froog.data.datasets import Dataset
 from froog.data.folders import ImageFolder, decoding_threads
-from froog.support import saved
+from froog.functions.spellings import hinted
+from froog.support import callers, saved
 
 _BATCHES_AHEAD = 2
 
 
+@hinted
 def batches(
     *sources: Any,
     size: int = 128,
@@ -123,12 +126,33 @@ class Batches:
 def _as_arrays(sources: tuple[Any, ...]) -> list[np.ndarray]:
     if any(isinstance(source, ImageFolder) for source in sources):
         raise TypeError("batches: an image folder brings its own labels; pass it alone, and size by name")
-    arrays = [np.asarray(source) for source in sources]
+    if not (sources and _holds_examples(sources[0])) or any(map(np.ndim, sources[1:])):
+        arrays = [np.asarray(source) for source in sources]
+    else:
+        arrays = [_stacked_examples(sources[0]), *map(np.asarray, sources[1:])]
     if not arrays or any(array.ndim == 0 for array in arrays):
         raise TypeError("batches: expected arrays and then size by name, as in batches(x, y, size=128)")
     if len({len(array) for array in arrays}) > 1:
         raise ValueError(f"batches: the arrays differ in length: {', '.join(str(a.shape) for a in arrays)}")
     return arrays
+
+
+def _holds_examples(source: Any) -> bool:
+    """Whether `source` looks like a data set of PyTorch's, whose items are tuples or dicts."""
+    if isinstance(source, Dataset):
+        return True
+    if hasattr(source, "__array__") or isinstance(source, Mapping) or not hasattr(source, "__getitem__"):
+        return False
+    return hasattr(source, "__len__") and len(source) > 0 and isinstance(source[0], (tuple, Mapping))
+
+
+def _stacked_examples(source: Any) -> np.ndarray:
+    way_out = "Give one array for each part, as in batches(images, labels, size=128)"
+    with suppress(ValueError):
+        if (array := np.asarray(source)).dtype != object:
+            callers.warn(f"batches: each batch is one tensor; it does not take the examples apart. {way_out}")
+            return array
+    raise ValueError(f"batches: expected arrays, not a data set of examples. {way_out}")
 
 
 def _decode_ahead(

@@ -6,6 +6,8 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
+from froog.functions.spellings import hinted
+
 __all__ = ["load", "save"]
 
 
@@ -28,6 +30,7 @@ def save(state: Any, path: str | os.PathLike[str], metadata: Mapping[str, str] |
     safetensors_file.write(state, path, dict(metadata or {}))
 
 
+@hinted
 def load(path: str | os.PathLike[str]) -> Any:
     """What a safetensors or PyTorch file holds, with its tensors on the CPU, in their shapes and dtypes.
 

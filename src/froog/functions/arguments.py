@@ -14,7 +14,7 @@ from froog.core import primitives as P
 from froog.core.dispatch import TraceError, context
 from froog.core.dtypes import DType
 from froog.core.shapes import Shape
-from froog.functions import promotion
+from froog.functions import numpy_calls, promotion
 
 if TYPE_CHECKING:
     from froog.core.tensor import Tensor
@@ -43,7 +43,7 @@ def tensor(name: str, x: Any, device: str = "cpu") -> Tensor:
         return tensors.constant(x, dtypes.float32, device)
     promotion.refuse_listed_tensors(name, x)
     array = to_array(name, x)
-    return tensors.constant(array, array.dtype, device)
+    return numpy_calls.notice(name, x, tensors.constant(array, array.dtype, device))
 
 
 def cast(x: Tensor, dtype: DType) -> Tensor:

@@ -11,8 +11,9 @@ import froog.core.tensor as tensors
 from froog.core import devices, dtypes
 from froog.core import primitives as P
 from froog.core.dtypes import DType
-from froog.functions import manipulation, promotion
+from froog.functions import manipulation, numpy_calls, promotion
 from froog.functions.arguments import as_shape, cast, leaf, tensor, to_array
+from froog.functions.spellings import hinted
 
 if TYPE_CHECKING:
     from froog.core.tensor import Tensor
@@ -65,11 +66,14 @@ def asarray(
         shared = _device(device) == "cpu" and (array is obj or not array.flags.owndata)
         array = array.copy() if copy and shared else array
         x = leaf(tensors.constant(array, array.dtype, _device(device)), requires_grad)
+        if requires_grad is None:
+            numpy_calls.notice("asarray", obj, x)
     if copy is False and not shared:
         raise ValueError("asarray: this conversion needs a copy, which copy=False forbids")
     return x
 
 
+@hinted
 def full(
     shape: Size,
     fill_value: Any,
@@ -112,6 +116,7 @@ def full_like(
     )
 
 
+@hinted
 def zeros(
     shape: Size, dtype: Any = None, *, device: str | None = None, requires_grad: bool | None = None
 ) -> Tensor:
@@ -134,6 +139,7 @@ def zeros_like(
     return full_like(x, 0, dtype, device=device, requires_grad=requires_grad)
 
 
+@hinted
 def ones(
     shape: Size, dtype: Any = None, *, device: str | None = None, requires_grad: bool | None = None
 ) -> Tensor:
@@ -156,6 +162,7 @@ def ones_like(
     return full_like(x, 1, dtype, device=device, requires_grad=requires_grad)
 
 
+@hinted
 def empty(
     shape: Size, dtype: Any = None, *, device: str | None = None, requires_grad: bool | None = None
 ) -> Tensor:
@@ -214,6 +221,7 @@ def arange(
     return leaf(x, requires_grad)
 
 
+@hinted
 def linspace(
     start: float,
     stop: float,

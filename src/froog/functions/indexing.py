@@ -17,6 +17,7 @@ from froog.core import primitives as P
 from froog.core.shapes import Shape
 from froog.functions import manipulation, promotion
 from froog.functions.arguments import broadcasts, cast, host_values, one_axis, reshaped, spread, tensor
+from froog.functions.spellings import hinted
 
 if TYPE_CHECKING:
     from froog.core.tensor import Tensor
@@ -283,6 +284,7 @@ def _whole_numbers(name: str, indices: Any) -> Any:
     return index
 
 
+@hinted
 def take(x: Any, indices: Any, /, axis: int | None = None) -> Tensor:
     """The slices at `indices`, whose shape takes the place of `axis`. Without an axis, `x` counts as flat.
 
@@ -295,6 +297,7 @@ def take(x: Any, indices: Any, /, axis: int | None = None) -> Tensor:
     return read(x, (slice(None),) * one_axis("take", axis, x.ndim) + (_whole_numbers("take", indices),))
 
 
+@hinted
 def take_along_axis(x: Any, indices: Any, /, axis: int = -1) -> Tensor:
     """For each cell of `indices`, the value at that position along `axis`. The other axes broadcast.
 

@@ -10,7 +10,7 @@ import numpy as np
 
 import froog.core.tensor as tensors
 from froog.core import autograd, devices, dtypes
-from froog.functions import creation, elementwise, manipulation, products, reductions
+from froog.functions import creation, elementwise, manipulation, products, reductions, spellings
 from froog.functions.arguments import as_shape, leaf
 
 if TYPE_CHECKING:
@@ -27,7 +27,8 @@ def _transposed_class() -> type:
     class Transposed(tensors.Tensor):
         def __call__(self, *axes: Any, **options: Any) -> None:
             raise TypeError(
-                "transpose is a property that reverses all axes; to choose them, use permute_dims or swapaxes"
+                "transpose is a property that reverses all axes; to choose them, use permute_dims. "
+                f"{spellings.find('x', 'transpose')}"
             )
 
         def __reduce__(self) -> Any:

@@ -12,6 +12,7 @@ from froog.core import dtypes
 from froog.core import primitives as P
 from froog.functions.arguments import cast, floating, tensor, widened
 from froog.functions.promotion import pair, promoted
+from froog.functions.spellings import hinted
 
 if TYPE_CHECKING:
     from froog.core.tensor import Tensor
@@ -254,6 +255,7 @@ def nextafter(a: Any, b: Any, /) -> Tensor:
     return P.where(isnan(a) | isnan(b), a + b, P.where(a == b, b, moved))
 
 
+@hinted
 def where(condition: Any, a: Any, b: Any, /) -> Tensor:
     """`a` where `condition` holds and `b` elsewhere, in the shape that all three broadcast to.
 

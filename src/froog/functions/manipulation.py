@@ -26,6 +26,7 @@ from froog.functions.arguments import (
     tensor,
 )
 from froog.functions.promotion import promoted
+from froog.functions.spellings import hinted
 
 if TYPE_CHECKING:
     from froog.core.tensor import Tensor
@@ -59,6 +60,7 @@ def flatten(x: Any, /, start_dim: int = 0, end_dim: int = -1) -> Tensor:
     return P.reshape(x, shape=(*x.shape[:start], math.prod(x.shape[start : end + 1]), *x.shape[end + 1 :]))
 
 
+@hinted
 def expand_dims(x: Any, /, axis: int | Sequence[int] = 0) -> Tensor:
     """`x` with a new axis of size 1 at each position in `axis`.
 
@@ -71,6 +73,7 @@ def expand_dims(x: Any, /, axis: int | Sequence[int] = 0) -> Tensor:
     return P.reshape(x, shape=tuple(1 if i in axes else next(sizes) for i in range(ndim)))
 
 
+@hinted
 def squeeze(x: Any, /, axis: Axes = None) -> Tensor:
     """`x` without the given axes, which must have size 1; by default without all such axes.
 
@@ -84,6 +87,7 @@ def squeeze(x: Any, /, axis: Axes = None) -> Tensor:
     return P.reshape(x, shape=tuple(size for i, size in enumerate(x.shape) if size != 1 or i not in axes))
 
 
+@hinted
 def permute_dims(x: Any, /, axes: Sequence[int]) -> Tensor:
     """`x` with its axes in another order: axis `i` of the result is axis `axes[i]` of `x`.
 
@@ -165,6 +169,7 @@ def _joinable(name: str, arrays: Sequence[Any]) -> list[Tensor]:
     return promoted(name, *arrays)
 
 
+@hinted
 def concat(arrays: Sequence[Any], /, axis: int | None = 0) -> Tensor:
     """Tensors joined along `axis`, the only one on which their shapes may differ. None flattens them.
 
@@ -177,6 +182,7 @@ def concat(arrays: Sequence[Any], /, axis: int | None = 0) -> Tensor:
     return P.concat(*parts, axis=one_axis("concat", axis, parts[0].ndim))
 
 
+@hinted
 def stack(arrays: Sequence[Any], /, axis: int = 0) -> Tensor:
     """Tensors of one shape joined along a new axis.
 
@@ -209,6 +215,7 @@ def _cut(x: Tensor, axis: int, sizes: Sequence[int], drop_axis: bool = False) ->
     return autograd.attach(pieces, [x], pullback)
 
 
+@hinted
 def split(x: Any, /, indices_or_sections: int | Sequence[int], axis: int = 0) -> list[Tensor]:
     """`x` cut along `axis`, as in NumPy: into a number of equal pieces, or at a list of positions.
 
@@ -228,6 +235,7 @@ def split(x: Any, /, indices_or_sections: int | Sequence[int], axis: int = 0) ->
     return _cut(x, axis, [end - start for start, end in itertools.pairwise(edges)])
 
 
+@hinted
 def unstack(x: Any, /, axis: int = 0) -> tuple[Tensor, ...]:
     """The slices of `x` along `axis`, each without that axis.
 
@@ -239,6 +247,7 @@ def unstack(x: Any, /, axis: int = 0) -> tuple[Tensor, ...]:
     return tuple(_cut(x, axis, [1] * x.shape[axis], drop_axis=True))
 
 
+@hinted
 def flip(x: Any, /, axis: Axes = None) -> Tensor:
     """`x` backward along `axis`, by default along all. The shape stays.
 
@@ -253,6 +262,7 @@ def flip(x: Any, /, axis: Axes = None) -> Tensor:
     )
 
 
+@hinted
 def roll(x: Any, /, shift: int | Sequence[int], axis: Axes = None) -> Tensor:
     """`x` shifted along `axis`, or as if flat; what leaves one end enters the other. The shape stays.
 
@@ -272,6 +282,7 @@ def roll(x: Any, /, shift: int | Sequence[int], axis: Axes = None) -> Tensor:
     return x
 
 
+@hinted
 def tile(x: Any, /, repetitions: int | Sequence[int]) -> Tensor:
     """Copies of `x` side by side: each of the last axes grows by its factor in `repetitions`.
 
@@ -284,6 +295,7 @@ def tile(x: Any, /, repetitions: int | Sequence[int]) -> Tensor:
     return P.reshape(spread(spaced, sum(pairs, ())), shape=tuple(count * size for count, size in pairs))
 
 
+@hinted
 def repeat(x: Any, /, repeats: Any, axis: int | None = None) -> Tensor:
     """Each slice along `axis` (or each value, flat) `repeats` times: one count, or one for each.
 
@@ -336,6 +348,7 @@ def pad(x: Any, /, pad_width: Any, mode: str = "constant", *, constant_values: A
     return x._alias()
 
 
+@hinted
 def diff(x: Any, /, axis: int = -1, n: int = 1, *, prepend: Any = None, append: Any = None) -> Tensor:
     """Differences of neighbours along `axis`, taken `n` times; each time shortens it by one.
 
@@ -362,6 +375,7 @@ def _diagonal_numbers(name: str, x: Tensor) -> Tensor:
     return columns - P.reshape(rows, shape=(rows.size, 1))
 
 
+@hinted
 def tril(x: Any, /, k: int = 0) -> Tensor:
     """Matrices (..., M, N) with zeros above diagonal `k`.
 
@@ -372,6 +386,7 @@ def tril(x: Any, /, k: int = 0) -> Tensor:
     return P.where(_diagonal_numbers("tril", x) <= k, x, x._scalar(0))
 
 
+@hinted
 def triu(x: Any, /, k: int = 0) -> Tensor:
     """Matrices (..., M, N) with zeros below diagonal `k`.
 

@@ -23,6 +23,7 @@ from froog.functions import (
 from froog.functions.arguments import Axes
 from froog.functions.legacy_methods import LegacyMethods, sizes
 from froog.functions.operators import Operators, Protocols
+from froog.functions.spellings import hinted
 
 if TYPE_CHECKING:
     from froog.core.tensor import Tensor
@@ -93,6 +94,7 @@ class Methods(Operators, Protocols, LegacyMethods):
         """
         return manipulation.squeeze(self, axis if dim is None else dim)
 
+    @hinted
     def sum(self: Any, axis: Axes = None, *, dtype: Any = None, keepdims: bool = False) -> Tensor:
         """`froog.sum`, except that the sum of everything has shape (1,).
 
@@ -102,6 +104,7 @@ class Methods(Operators, Protocols, LegacyMethods):
         total = reductions.sum(self, axis, dtype=dtype, keepdims=keepdims)
         return P.reshape(total, shape=(1,)) if axis is None and not keepdims else total
 
+    @hinted
     def mean(self: Any, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
         """`froog.mean`, except that the mean of everything has shape (1,).
 

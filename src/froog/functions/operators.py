@@ -14,7 +14,8 @@ from froog.functions import (
     exchange,
     indexing,
     logic,
-    manipulation,
+    lost_writes,
+    numpy_calls,
     products,
     reductions,
 )
@@ -30,13 +31,9 @@ def _is_operand(value: Any) -> bool:
     ) or hasattr(value, "_as_tensor")
 
 
-def _as_arrays(value: Any) -> Any:
-    if type(value) in (list, tuple):
-        return type(value)(map(_as_arrays, value))
-    return np.asarray(value) if isinstance(value, Operators) else value
-
-
 class Operators:
+    _source: Any = None  # a weak reference to the tensor that this one was cut from
+
     __add__ = elementwise.add
 
     def __radd__(self, other: Any) -> Tensor:
@@ -162,7 +159,7 @@ class Operators:
         return self // other, self % other
 
     def __getitem__(self: Any, index: Any) -> Tensor:
-        return indexing.read(self, index)
+        return lost_writes.cut_from(self, indexing.read(self, index))
 
     def __setitem__(self: Any, index: Any, values: Any) -> None:
         self._update("indexing", indexing.written(self, index, values))
@@ -191,11 +188,11 @@ class Protocols:
     def __iter__(self: Any) -> Iterator[Tensor]:
         if not self.shape:
             raise TypeError("iter: a tensor of shape () has no rows")
-        return self._rows(self._alias())
+        return self._rows(lost_writes.cut_from(self, self._alias()))
 
     @staticmethod
     def _rows(x: Tensor) -> Iterator[Tensor]:
-        yield from manipulation.unstack(x)  # not before the first is asked for: `np.iterable` asks for none
+        yield from x.unstack()  # not before the first is asked for: `np.iterable` asks for none
 
     def __contains__(self: Any, value: Any) -> bool:
         return _is_operand(value) and bool(reductions.any(self == value))
@@ -229,11 +226,13 @@ class Protocols:
             raise ValueError(f"__array__: a tensor on {self.device} needs a copy, which copy=False forbids")
         return np.asarray(self.numpy(), dtype, copy=copy)
 
+    __array_priority__ = 1000  # a masked array leaves `array + tensor` to us too
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        return numpy_calls.call_ufunc(ufunc, method, inputs, options)
+
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        """NumPy's functions get arrays. Otherwise `np.sum` would call our `sum` with keywords of its own."""
-        if function not in (np.shape, np.ndim, np.size):  # these need no values
-            args, kwargs = _as_arrays(args), {key: _as_arrays(value) for key, value in kwargs.items()}
-        return getattr(function, "__wrapped__", function)(*args, **kwargs)
+        return numpy_calls.call_function(function, args, kwargs)
 
     def __dlpack__(self: Any, **options: Any) -> Any:
         return exchange.export(self, **options)
@@ -243,7 +242,8 @@ class Protocols:
 
     def __getstate__(self: Any) -> dict[str, Any]:
         """The values, the device, the gradient and whether one is wanted; not the graph."""
-        attributes = {name: value for name, value in vars(self).items() if name not in ("_buffer", "_node")}
+        skipped = ("_buffer", "_node", "_source")
+        attributes = {name: value for name, value in vars(self).items() if name not in skipped}
         return {
             "version": 1,
             "values": self.numpy(),

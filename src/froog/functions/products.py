@@ -17,11 +17,13 @@ from froog.core.shapes import Shape
 from froog.functions import manipulation, promotion, reductions
 from froog.functions.arguments import cast, listed_axes, one_axis, reshaped, spread
 from froog.functions.promotion import pair, promoted
+from froog.functions.spellings import hinted
 
 if TYPE_CHECKING:
     from froog.core.tensor import Tensor
 
 
+@hinted
 def autocast(dtype: Any = "bfloat16") -> AbstractContextManager[None]:
     """Within this block, matrix products, convolutions and attention take float32 operands in `dtype`.
 
@@ -72,6 +74,7 @@ def matmul(a: Any, b: Any, /) -> Tensor:
     return reshaped(product, batch + rows + columns)
 
 
+@hinted
 def vecdot(a: Any, b: Any, /, axis: int = -1) -> Tensor:
     """Dot products along `axis`, which leaves the shape. The other axes broadcast.
 

@@ -10,6 +10,7 @@ import numpy as np
 import froog.core.tensor as tensors
 from froog.core import dtypes
 from froog.core.dtypes import DType, category
+from froog.functions import numpy_calls
 
 _NUMBER_TYPES = {bool: dtypes.boolean, int: dtypes.int64, float: dtypes.float32}
 
@@ -61,7 +62,7 @@ def promoted(name: str, *operands: Any, floating: bool = False, device: str = "c
         if isinstance(operand, tensors.Tensor):
             return operand if operand.dtype == dtype else operand.astype(dtype)
         try:
-            return tensors.constant(operand, dtype, device)
+            return numpy_calls.notice(name, operand, tensors.constant(operand, dtype, device))
         except OverflowError:
             raise OverflowError(
                 f"{name}: {operand} does not fit {dtype}; widen the tensor with astype"
@@ -72,6 +73,8 @@ def promoted(name: str, *operands: Any, floating: bool = False, device: str = "c
 
 def pair(name: str, a: Any, b: Any, floating: bool = False) -> list[tensors.Tensor]:
     """`promoted` for two operands, with a short cut for the usual cases."""
+    if numpy_calls.recent:
+        return promoted(name, a, b, floating=floating)
     if isinstance(a, tensors.Tensor) and (dtype := a._buffer.dtype).kind not in "biu":
         if type(b) is float or type(b) is int:
             return [a, tensors.constant(b, dtype, a._buffer.device)]

@@ -11,6 +11,8 @@ from froog.core import autograd, dtypes, shapes
 from froog.core import primitives as P
 from froog.core.shapes import Shape
 from froog.functions.arguments import Axes, cast, listed_axes, one_axis, reshaped, tensor, widened
+from froog.functions.habits import values_only
+from froog.functions.spellings import hinted
 
 if TYPE_CHECKING:
     from froog.core.tensor import Tensor
@@ -49,6 +51,7 @@ def _accumulator(name: str, x: Any, dtype: Any) -> Tensor:
     return x if dtypes.is_float(x.dtype) or x.dtype == dtypes.uint64 else cast(x, dtypes.int64)
 
 
+@hinted
 def sum(x: Any, /, axis: Axes = None, *, dtype: Any = None, keepdims: bool = False) -> Tensor:
     """The sum over `axis`, which leaves the shape. Booleans and integers add up in int64.
 
@@ -60,6 +63,7 @@ def sum(x: Any, /, axis: Axes = None, *, dtype: Any = None, keepdims: bool = Fal
     return _finish(_reduce(P.sum, x, axes), axes, keepdims)
 
 
+@hinted
 def prod(x: Any, /, axis: Axes = None, *, dtype: Any = None, keepdims: bool = False) -> Tensor:
     """The product over `axis`, which leaves the shape. Its gradient is exact at zeros too.
 
@@ -86,6 +90,7 @@ def _extend(x: Tensor, axis: int, start: int, size: int, value: int = 1) -> Tens
     return P.pad(x, starts=starts, steps=(1,) * x.ndim, shape=shape, value=value)
 
 
+@hinted
 def mean(x: Any, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
     """The average over `axis`, which leaves the shape. That of no values is NaN.
 
@@ -98,6 +103,7 @@ def mean(x: Any, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
     return _finish(cast(average, dtype), axes, keepdims)
 
 
+@hinted
 def var(x: Any, /, axis: Axes = None, *, correction: float = 0, keepdims: bool = False) -> Tensor:
     """The variance over `axis`, which leaves the shape. It divides by the count less `correction`.
 
@@ -111,6 +117,7 @@ def var(x: Any, /, axis: Axes = None, *, correction: float = 0, keepdims: bool =
     return _finish(cast(_reduce(P.sum, centred * centred, axes) / freedom, dtype), axes, keepdims)
 
 
+@hinted
 def std(x: Any, /, axis: Axes = None, *, correction: float = 0, keepdims: bool = False) -> Tensor:
     """The square root of `var`, in the same shape. Where all values are equal, its gradient is 0.
 
@@ -123,6 +130,8 @@ def std(x: Any, /, axis: Axes = None, *, correction: float = 0, keepdims: bool =
     return cast(P.where(flat, x._scalar(0), P.sqrt(P.where(flat, x._scalar(1), variance))), dtype)
 
 
+@values_only
+@hinted
 def max(x: Any, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
     """The largest value over `axis`, which leaves the shape. Ties share the gradient equally.
 
@@ -134,6 +143,8 @@ def max(x: Any, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
     return _finish(_reduce(P.max, x, axes), axes, keepdims)
 
 
+@values_only
+@hinted
 def min(x: Any, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
     """The smallest value over `axis`, which leaves the shape. Ties share the gradient equally.
 
@@ -159,6 +170,7 @@ def _position_of(name: str, extreme: autograd.Primitive, x: Any, axis: int | Non
     return _finish(cast(first, dtypes.int64), (axis,), keepdims)
 
 
+@hinted
 def argmax(x: Any, /, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
     """The position of the first largest value along `axis`, which leaves the shape; or in the flat tensor.
 
@@ -168,6 +180,7 @@ def argmax(x: Any, /, axis: int | None = None, *, keepdims: bool = False) -> Ten
     return _position_of("argmax", P.max, x, axis, keepdims)
 
 
+@hinted
 def argmin(x: Any, /, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
     """The position of the first smallest value along `axis`, which leaves the shape; or in the flat tensor.
 
@@ -185,6 +198,7 @@ def _truth(name: str, extreme: autograd.Primitive, x: Any, axis: Axes, keepdims:
     return _finish(_reduce(extreme, x, axes), axes, keepdims)
 
 
+@hinted
 def all(x: Any, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
     """Whether every value is true over `axis`, which leaves the shape.
 
@@ -194,6 +208,7 @@ def all(x: Any, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
     return _truth("all", P.min, x, axis, keepdims)
 
 
+@hinted
 def any(x: Any, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
     """Whether some value is true over `axis`, which leaves the shape.
 
@@ -203,6 +218,7 @@ def any(x: Any, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
     return _truth("any", P.max, x, axis, keepdims)
 
 
+@hinted
 def count_nonzero(x: Any, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
     """How many values are not zero over `axis`, which leaves the shape.
 
@@ -218,6 +234,7 @@ def _peak(x: Tensor, axes: Shape) -> Tensor:
     return _reduce(P.max if x.size else P.sum, x.detach(), axes)
 
 
+@hinted
 def logsumexp(x: Any, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
     """`log(sum(exp(x)))` over `axis`, which leaves the shape, without overflow.
 
@@ -231,6 +248,7 @@ def logsumexp(x: Any, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor
     return _finish(cast(P.log(_reduce(P.sum, P.exp(x - peak), axes)) + peak, dtype), axes, keepdims)
 
 
+@hinted
 def softmax(x: Any, /, axis: Axes = -1) -> Tensor:
     """`exp(x)` scaled to add up to 1 over `axis`, in the shape of `x`.
 
@@ -243,6 +261,7 @@ def softmax(x: Any, /, axis: Axes = -1) -> Tensor:
     return cast(weights * (1 / _reduce(P.sum, weights, axes)), dtype)
 
 
+@hinted
 def log_softmax(x: Any, /, axis: Axes = -1) -> Tensor:
     """The logarithm of `softmax`, in the shape of `x`, without underflow.
 
@@ -261,6 +280,7 @@ def _scan_axis(name: str, x: Tensor, axis: int | None) -> int:
     return one_axis(name, axis or 0, x.ndim)
 
 
+@hinted
 def cumulative_sum(
     x: Any, /, axis: int | None = None, *, dtype: Any = None, include_initial: bool = False
 ) -> Tensor:
@@ -274,6 +294,7 @@ def cumulative_sum(
     return _extend(P.cumsum(x, axis=axis), axis, 1, x.shape[axis] + include_initial, value=0)
 
 
+@hinted
 def cumulative_prod(
     x: Any, /, axis: int | None = None, *, dtype: Any = None, include_initial: bool = False
 ) -> Tensor:

@@ -10,8 +10,10 @@ import numpy as np
 from froog.core import dtypes
 from froog.core import primitives as P
 from froog.functions.arguments import host_values, one_axis, tensor
+from froog.functions.habits import values_only
 from froog.functions.manipulation import flatten, flip
 from froog.functions.promotion import pair
+from froog.functions.spellings import hinted
 
 if TYPE_CHECKING:
     from froog.core.tensor import Tensor
@@ -39,6 +41,7 @@ class UniqueInverse(NamedTuple):
     inverse_indices: Tensor
 
 
+@hinted
 def argsort(x: Any, /, axis: int = -1, *, descending: bool = False, stable: bool = True) -> Tensor:
     """The positions that sort `x` along `axis`, in its shape. Ties keep their order; NaN is the largest.
 
@@ -52,6 +55,8 @@ def argsort(x: Any, /, axis: int = -1, *, descending: bool = False, stable: bool
     return x.shape[axis] - 1 - flip(P.argsort(flip(x.detach(), axis), axis=axis), axis)
 
 
+@values_only
+@hinted
 def sort(x: Any, /, axis: int = -1, *, descending: bool = False, stable: bool = True) -> Tensor:
     """`x` in order along `axis`. The shape stays, and gradients follow the values.
 
@@ -63,6 +68,7 @@ def sort(x: Any, /, axis: int = -1, *, descending: bool = False, stable: bool = 
     return P.gather(x, argsort(x, axis, descending=descending), axis=axis)
 
 
+@hinted
 def topk(x: Any, /, k: int, axis: int = -1, *, largest: bool = True) -> TopK:
     """The `k` largest (or smallest) values in order, and their positions. In both, `axis` has size `k`.
 

@@ -1,5 +1,8 @@
 """Layers and losses, with PyTorch's names, defaults and `state_dict` keys."""
 
+from typing import TYPE_CHECKING
+
+from froog.functions import spellings
 from froog.nn import functional, init
 from froog.nn.activation_layers import (
     ELU,
@@ -54,6 +57,9 @@ from froog.nn.quantization import quantize
 from froog.nn.quantized_weight import QuantizedWeight
 from froog.nn.recurrent import GRU, LSTM, GRUCell, LSTMCell
 from froog.nn.resizing import Upsample
+
+if not TYPE_CHECKING:  # so that type checkers still catch a misspelt name
+    __getattr__ = spellings.explain_missing(__name__, "nn")
 
 __all__ = [
     "AdaptiveAvgPool1d",

@@ -11,6 +11,7 @@ import numpy as np
 from froog.core import dtypes
 from froog.core import primitives as P
 from froog.core.tensor import Tensor
+from froog.support import callers
 
 _WRAPPERS = ("state_dict", "model_state_dict", "model")
 _PREFIXES = ("module.", "_orig_mod.")  # left by PyTorch's DataParallel and compile
@@ -85,6 +86,13 @@ def load(owner: str, targets: Mapping[str, Tensor], state: Mapping[str, Any], st
     # Convert everything first: a device that runs out of memory must not leave half a model.
     by_id = {id(target): target for target in targets.values()}
     ready = [(by_id[i], value.astype(by_id[i].dtype).to(by_id[i].device)) for i, (_, value) in values.items()]
+    for (key, given_value), (_, value) in zip(values.values(), ready):
+        is_narrowed = value.dtype != given_value.dtype and not dtypes.is_float(value.dtype)
+        if is_narrowed and not _same(given_value, value):
+            callers.warn(
+                f"load_state_dict: {key} holds {given_value.dtype} values that change on the way into the "
+                f"model's {value.dtype}; give the model's tensor the checkpoint's dtype"
+            )
     for target, value in ready:
         target.assign(value)
     return Unmatched(missing, unexpected)

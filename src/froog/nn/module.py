@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from froog.core import devices, dtypes
 from froog.core.dispatch import context
 from froog.core.tensor import Tensor
+from froog.functions import spellings
 from froog.jitting.watched import Watched
 from froog.nn import _loading
 
@@ -175,11 +176,12 @@ class Module(Watched):
         Watched._edits[0] += 1
         return self
 
-    def zero_grad(self) -> None:
-        """Forget the parameters' gradients."""
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        """Forget the parameters' gradients, or make them zeros."""
         for parameter in self.parameters():
-            parameter.grad = None
+            parameter.grad = None if set_to_none or parameter.grad is None else parameter._filled(0)
 
+    @spellings.hinted
     def to(self: M, device: Any = None, dtype: Any = None) -> M:
         """Move to a device, a float dtype or both, in place: optimizers made earlier keep working."""
         if device is not None and (not isinstance(device, str) or "float" in device):
@@ -226,6 +228,9 @@ class Module(Watched):
 
     def __repr__(self) -> str:
         return "\n".join(self._lines(()))
+
+
+spellings.explain_absent(Module, "model")
 
 
 def _is_default(value: Any, default: Any) -> bool:

@@ -11,6 +11,8 @@ import numpy as np
 from froog.composites.composite import composite
 from froog.core import primitives as P
 from froog.core.tensor import Tensor
+from froog.functions.habits import warns
+from froog.functions.spellings import hinted
 from froog.optim.optimizer import Group, Rule
 
 
@@ -45,6 +47,15 @@ def _sgd(
     return p - (g + velocity * momentum if nesterov else velocity) * lr, velocity
 
 
+def _momentum_by_position(*given: Any, **_: Any) -> str | None:
+    if len(given) > 3 and (third := given[3]) >= 0.1:  # far above any usual decay
+        return (
+            f"SGD: the third argument is weight_decay, not momentum as in PyTorch. Write momentum={third}, "
+            f"or weight_decay={third} if that is meant"
+        )
+    return None
+
+
 class SGD(Rule):
     """Gradient descent on tensors of any shape. `clip_value` bounds each element of the gradient.
 
@@ -56,6 +67,8 @@ class SGD(Rule):
     [0.5]
     """
 
+    @warns(_momentum_by_position)
+    @hinted
     def __init__(
         self,
         params: Iterable[Any],
@@ -121,6 +134,7 @@ class Adam(Rule):
 
     _decoupled = False
 
+    @hinted
     def __init__(
         self,
         params: Iterable[Any],
@@ -186,6 +200,7 @@ class AdamW(Adam):
 
     _decoupled = True
 
+    @hinted
     def __init__(
         self,
         params: Iterable[Any],
@@ -226,12 +241,23 @@ def _rmsprop(
     return p - direction * _numbers(factors)[0], *updated
 
 
+def _rate_by_position(*given: Any, **_: Any) -> str | None:
+    if len(given) > 2 and (second := given[2]) < 0.5:  # far below any usual decay
+        return (
+            f"RMSprop: the second argument is decay, not lr as in PyTorch. Write lr={second}, or "
+            f"decay={second} if that is meant"
+        )
+    return None
+
+
 class RMSprop(Rule):
     """Divides each gradient, of any shape, by its running root mean square. `alpha` is PyTorch's `decay`.
 
     >>> opt = optim.RMSprop(nn.Linear(2, 2).parameters(), lr=0.01, alpha=0.99)
     """
 
+    @warns(_rate_by_position)
+    @hinted
     def __init__(
         self,
         params: Iterable[Any],
@@ -287,6 +313,7 @@ class Muon(Rule):
     >>> opt = optim.Muon([nn.Linear(4, 4).weight], lr=0.02)
     """
 
+    @hinted
     def __init__(
         self,
         params: Iterable[Any],

@@ -1,7 +1,8 @@
 """Whether an optimizer has used a tensor's gradient. Optimizers leave this on a tensor, as its observer."""
 
-import warnings
 from typing import Any, NamedTuple
+
+from froog.support import callers
 
 _warned = False
 
@@ -42,8 +43,7 @@ def warn_of_lost_gradient() -> None:
     global _warned
     if not _warned:
         _warned = True
-        warnings.warn(
+        callers.warn(
             "backward() replaced a gradient that no optimizer step had used. To add gradients up, call "
-            "backward(accumulate=True); to drop them on purpose, call the optimizer's zero_grad() first.",
-            stacklevel=5,
+            "backward(accumulate=True); to drop them on purpose, call the optimizer's zero_grad() first."
         )

@@ -13,6 +13,7 @@ from froog.core import primitives as P
 from froog.core.autograd import Node
 from froog.core.dispatch import context, using
 from froog.core.tensor import Tensor, constant, wrap
+from froog.functions import numpy_calls
 from froog.support import nesting
 from froog.transforms import modes, recompute
 from froog.transforms.batching import Batching, Level
@@ -254,6 +255,7 @@ def _gradients(
 ) -> list[Tensor]:
     found: dict[Node | None, Tensor | None] = {x._node: None for x in variables}
     starts = [(result._node, seed) for result, seed in zip(results, seeds) if result._node]
+    numpy_calls.check([node for node, _ in starts], min((node.time for node in found if node), default=0))
     with using(autocast=None):
         for node, gradient in autograd.gradients(starts, [node for node in found if node]):
             if node in found:
@@ -265,9 +267,11 @@ def _tensor(name: str, value: Any, advice: str = "") -> Tensor:
     if isinstance(value, Tensor):
         return value
     if isinstance(value, (np.ndarray, np.generic, int)):
-        return constant(value, dtypes.as_dtype(np.asarray(value).dtype), "cpu")
+        return numpy_calls.notice(
+            name, value, constant(value, dtypes.as_dtype(np.asarray(value).dtype), "cpu")
+        )
     if isinstance(value, float) or hasattr(value, "_as_tensor"):
-        return constant(value, dtypes.float32, "cpu")
+        return numpy_calls.notice(name, value, constant(value, dtypes.float32, "cpu"))
     raise TypeError(f"{name}: expected a tensor, an array or a number, not {type(value).__name__}{advice}")
 
 
