@@ -75,12 +75,16 @@ def _scores(q: Tensor, k: Tensor, rules: Rules) -> Tensor:
 
 
 def _dropped(x: Tensor, rules: Rules) -> Tensor:
-    """The draw of `F.dropout`, from the key that was given."""
+    """Each row draws one seed, and each weight a cheap hash of it, since kernels draw again in every pass."""
     if rules.key is None:
         return x
     words = (P.reshape(P.slice_axis(rules.key, 0, i, 1), shape=()) for i in range(2))
-    bits = P.random_bits(*words, P.reshape(P.iota(rules.key._scalar(0), shape=(x.size,)), shape=x.shape))
-    kept = (bits >> 8).astype(dtypes.float32) * 2.0**-24 < 1 - rules.dropout
+    rows = P.iota(rules.key._scalar(0), shape=(math.prod(x.shape[:3]),))
+    seeds = P.random_bits(*words, P.reshape(rows, shape=(*x.shape[:3], 1)))
+    bits = seeds + P.positions(x, 3, dtypes.uint32) * 0x9E3779B9
+    bits = (bits ^ (bits >> 16)) * 0x7FEB352D  # the multipliers are Wellons's "lowbias32"
+    bits = (bits ^ (bits >> 15)) * 0x846CA68B
+    kept = (bits >> 8) < math.ceil((1 - rules.dropout) * 2**24)
     return P.where(kept, x * (1 / (1 - rules.dropout) if rules.dropout < 1 else 0), x._scalar(0))
 
 
@@ -113,17 +117,11 @@ def _attention_gradient(
     rules = _rules(extras, **options)
 
     def pullback(g: list[Tensor]) -> Any:
-        if context.recording:  # for a higher derivative, spell everything out
-            results, backward = (
-                attention.definition(q, k, v, *extras, **options),
-                attention_backward.definition,
-            )
-        else:
-            results, backward = out(), attention_backward
-        pulled = backward(q, k, v, *results, g[0], *extras, **options)
+        pulled = attention_backward(q, k, v, *out(), g[0], *extras, **options)
         if rules.mask is None or rules.mask._node is None:
             return pulled
         # A learnt bias. Its gradient is the scores' own, which no fused kernel holds.
+        results = attention.definition(q, k, v, *extras, **options) if context.recording else out()
         return *pulled, _pull_softmax(q, _valid(k, rules), _valid(v, rules), results, g[0], rules)[1]
 
     return pullback
@@ -151,3 +149,13 @@ def attention_backward(q: Tensor, k: Tensor, v: Tensor, *rest: Tensor, **options
         P.matmul(P.swap(_grouped(to_products, k)), _grouped(q, k)),
         P.matmul(P.swap(_grouped(weights.astype(v.dtype), v)), _grouped(g, v)),
     )
+
+
+@composite
+def _backward_from_scratch(q: Tensor, k: Tensor, v: Tensor, *rest: Tensor, **options: Any) -> Any:
+    results = attention.definition(q, k, v, *rest[4:], **options)
+    return attention_backward.definition(q, k, v, *results, *rest[3:], **options)
+
+
+# A higher derivative must also see how attention's results depend on its inputs.
+attention_backward.rule = _backward_from_scratch.rule

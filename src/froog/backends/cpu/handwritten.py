@@ -8,6 +8,12 @@ from typing import Any, NamedTuple
 from froog.backends.cpu import loops
 from froog.backends.cpu.native import Launch, Library
 from froog.compiler.plan import Call
+from froog.compiler.render import is_half
+from froog.compiler.simplify import Builder
+from froog.compiler.views import STRIDED
+from froog.core import dtypes
+from froog.core import primitives as P
+from froog.transforms.graph import Node
 
 _THREAD_WORK = 400_000  # floating-point operations that make another thread worth starting
 
@@ -18,6 +24,20 @@ class Arguments(NamedTuple):
     scratch_cells: int = 0  # for each thread, of the library's type `real`
     columns: int = 0  # the width of the matrix whose blocks go to an epilogue, if the layout allows one
     extra_work: int = 0  # beside the call's `flops` and the writing of its result
+
+
+def as_stored(x: Node, build: Builder) -> Node:
+    """The 16-bit floats that `x` was widened from, for a kernel that widens as it reads. Else `x` itself."""
+    if x.op is P.cast and x.dtype == dtypes.float32 and is_half(x.inputs[0].dtype):
+        return x.inputs[0]
+    if x.op in STRIDED and (source := as_stored(x.inputs[0], build)) is not x.inputs[0]:
+        return build.op(x.op, source, **x.params)
+    return x
+
+
+def storage_kind(dtype: dtypes.DType) -> int:
+    """As `Stored` in lanes.h."""
+    return {"bfloat16": 1, "float16": 2}.get(dtype.name, 0)
 
 
 def launch(call: Call, library: Library, function: str, arguments: Arguments) -> Launch:

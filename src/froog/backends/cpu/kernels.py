@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from froog.backends.cpu import attention, handwritten, products
 from froog.backends.cpu import blocking as B
-from froog.backends.cpu import handwritten, products
 from froog.backends.cpu.native import Launch, Library
 from froog.backends.walker import Walker
 from froog.compiler.heavy import CONVOLUTIONS, PRODUCTS, HeavyKernel, Layout
@@ -38,7 +38,8 @@ KERNELS = (
     HeavyKernel(PRODUCTS, lambda call, _: is_half(call.dtype), products.widened),
     HeavyKernel([P.matmul], rewrite=products.rewrite_matmul),
     HeavyKernel(CONVOLUTIONS, lambda call, _: is_float(call.dtype), products.rewrite_conv),
-    # What those become
+    *attention.KERNELS,
+    # What the products become
     _tiles(B.PACK, "pack", Layout([None], [None]), B.packing),
     _tiles(B.MATMUL, "matmul", Layout([None, None], [None], epilogue=True), B.matmul),
     _tiles(B.CONV, "conv", _CONVOLUTION, B.conv),

@@ -68,9 +68,10 @@ def tile_shape(dtype: DType) -> tuple[int, int]:
 @functools.cache
 def _library(library: Library) -> ctypes.CDLL:
     real = f"typedef {'double' if library.real.itemsize == 8 else 'float'} real;\n"
+    real += f"#define REAL_BYTES {library.real.itemsize}\n"
     text = toolchain.source("task.h") + real + library.defines + "".join(map(toolchain.source, library.files))
     # Its loops are vectorised by hand, and its sums may use fused multiply-adds.
-    return toolchain.load(text, "-ffp-contract=fast", "-fno-tree-vectorize", "-fno-builtin")
+    return toolchain.load(text, "-ffp-contract=fast", "-fopenmp-simd", "-fno-builtin")
 
 
 def generated_source(functions: Iterable[str]) -> str:
