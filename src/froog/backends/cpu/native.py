@@ -56,6 +56,12 @@ def runtime() -> Any:
     return library
 
 
+def borrow_threads(library: ctypes.CDLL) -> None:
+    """From now on run kernels on the OpenMP threads of `library`, if it has any, and leave our own asleep."""
+    if hasattr(library, "GOMP_parallel"):
+        runtime().froog_borrow_threads(library.GOMP_parallel, library.omp_get_thread_num)
+
+
 @functools.cache
 def tile_shape(dtype: DType) -> tuple[int, int]:
     """The lanes of a vector, and the most vectors across a tile."""

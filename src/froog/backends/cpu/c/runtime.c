@@ -27,6 +27,12 @@ static struct {
   int team, started;
 } pool;
 
+// Two pools fight for the cores, since each spins after its work. So another library may lend us its OpenMP threads.
+static void (*start_team)(void (*member)(void *), void *argument, unsigned threads, unsigned flags);
+static int (*seat_in_team)(void);
+
+void froog_borrow_threads(void *start, void *seat) { start_team = start, seat_in_team = seat; }
+
 static pthread_mutex_t in_use = PTHREAD_MUTEX_INITIALIZER, bed = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t alarm_bell = PTHREAD_COND_INITIALIZER;
 
@@ -59,6 +65,11 @@ static void work(int self) {
   }
 }
 
+static void borrowed_worker(void *unused) {
+  int self = seat_in_team();
+  if (self < pool.team) work(self);
+}
+
 static void wait_for_change(int64_t seen) {
   double start = 0;
   for (unsigned turn = 1; pool.round == seen; turn++) {
@@ -88,7 +99,7 @@ static void *worker(void *number) {
 
 // A forked child has none of the threads, and perhaps a lock that one of them held.
 static void forget_threads(void) {
-  pool.started = 0, pool.working = 0, pool.sleeping = 0, pool.round = 0;
+  pool.started = 0, pool.working = 0, pool.sleeping = 0, pool.round = 0, start_team = 0;
   pthread_mutex_init(&in_use, 0);
   pthread_mutex_init(&bed, 0);
   pthread_cond_init(&alarm_bell, 0);
@@ -108,22 +119,8 @@ static void start_workers(int count) {
   pthread_sigmask(SIG_SETMASK, &before, 0);
 }
 
-// No thread is given fewer than `grain` tasks at a time. Each gets `scratch_bytes` of `scratch`.
-void froog_parallel(Task *task, const Job *job, int64_t tasks, int64_t grain, int64_t threads, char *scratch,
-                    int64_t scratch_bytes) {
-  int team = (int)MIN(MIN(threads, MOST_THREADS), tasks / grain);
-  if (team < 2 || pthread_mutex_trylock(&in_use)) {
-    task(job, 0, tasks, scratch);
-    return;
-  }
-  if (pool.started < team - 1) start_workers(team - 1);
-  pool.task = task, pool.job = job, pool.team = team;
-  pool.scratch = scratch, pool.scratch_bytes = scratch_bytes;
-  pool.chunk = MAX(grain, tasks / (team * 16));
-  for (int member = 0; member < team; member++) {
-    atomic_store_explicit(&pool.ranges[member].next, tasks * member / team, memory_order_relaxed);
-    pool.ranges[member].end = tasks * (member + 1) / team;
-  }
+static void work_with_own_threads(void) {
+  if (pool.started < pool.team - 1) start_workers(pool.team - 1);
   pool.round++;
   if (pool.sleeping) {
     pthread_mutex_lock(&bed);
@@ -133,6 +130,25 @@ void froog_parallel(Task *task, const Job *job, int64_t tasks, int64_t grain, in
   work(0);
   pool.round++;
   for (unsigned turn = 1; pool.working; turn++) relax(turn);
+}
+
+// No thread is given fewer than `grain` tasks at a time. Each gets `scratch_bytes` of `scratch`.
+void froog_parallel(Task *task, const Job *job, int64_t tasks, int64_t grain, int64_t threads, char *scratch,
+                    int64_t scratch_bytes) {
+  int team = (int)MIN(MIN(threads, MOST_THREADS), tasks / grain);
+  if (team < 2 || pthread_mutex_trylock(&in_use)) {
+    task(job, 0, tasks, scratch);
+    return;
+  }
+  pool.task = task, pool.job = job, pool.team = team;
+  pool.scratch = scratch, pool.scratch_bytes = scratch_bytes;
+  pool.chunk = MAX(grain, tasks / (team * 16));
+  for (int member = 0; member < team; member++) {
+    atomic_store_explicit(&pool.ranges[member].next, tasks * member / team, memory_order_relaxed);
+    pool.ranges[member].end = tasks * (member + 1) / team;
+  }
+  if (start_team) start_team(borrowed_worker, 0, 0, 0);  // of the size that its owner chose
+  else work_with_own_threads();
   pthread_mutex_unlock(&in_use);
 }
 
