@@ -30,6 +30,7 @@ from froog.nn.attention import MultiheadAttention, TransformerEncoder, Transform
 from froog.nn.basic import Dropout, Dropout2d, Embedding, Flatten, Identity, Linear, Unflatten
 from froog.nn.containers import ModuleDict, ModuleList, ParameterDict, ParameterList, Sequential
 from froog.nn.convolution import Conv1d, Conv2d, ConvTranspose1d, ConvTranspose2d
+from froog.nn.lora import add_lora, merge_lora
 from froog.nn.loss_layers import (
     BCELoss,
     BCEWithLogitsLoss,
@@ -133,6 +134,8 @@ __all__ = [
     "Upsample",
     "functional",
     "init",
+    "add_lora",
+    "merge_lora",
     "quantize",
     "swish",
 ]

@@ -43,6 +43,8 @@ class Linear(Module):
     (3, 2)
     """
 
+    lora_adapter: Module | None = None  # see `add_lora`
+
     def __init__(self, in_features: int, out_features: int, bias: bool = True) -> None:
         self.in_features, self.out_features = in_features, out_features
         bound = max(in_features, 1) ** -0.5
@@ -50,7 +52,24 @@ class Linear(Module):
         self.bias = init._parameter(out_features, bound=bound) if bias else None
 
     def forward(self, x: Any) -> Tensor:
-        return linear(x, self.weight, self.bias)
+        y = linear(x, self.weight, self.bias)
+        return y if self.lora_adapter is None else y + self.lora_adapter(x)
+
+
+class TransposedLinear(Module):
+    """A linear layer whose weight is (in, out), as GPT-2's are, until it is quantised."""
+
+    weight: Tensor | QuantizedWeight
+    bias: Tensor | None
+    lora_adapter: Module | None = None
+
+    def forward(self, x: Any) -> Tensor:
+        y = linear(x, self.weight.T if is_transposed(self) else self.weight, self.bias)
+        return y if self.lora_adapter is None else y + self.lora_adapter(x)
+
+
+def is_transposed(layer: Module) -> bool:
+    return isinstance(layer, TransposedLinear) and not isinstance(layer.weight, QuantizedWeight)
 
 
 def _indices(name: str, what: str, value: Any, like: Tensor) -> Tensor:

@@ -47,6 +47,8 @@ def _parameter(*shape: int, value: float = 0, bound: float = 0) -> Parameter:
         _loading.room -= cells
         if _loading.room < 0:
             raise ValueError("it describes a model with more weights than it holds")
+        if not value:
+            return Parameter(np.broadcast_to(np.float32(0), shape))  # takes no memory
     parameter = Parameter(np.full(shape, value, np.float32) if value else np.zeros(shape, np.float32))
     if bound:
         uniform_(parameter, -bound, bound)

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from froog.composites.quantized import KINDS
 from froog.nn import _packing
 from froog.nn._checks import one_of
-from froog.nn.basic import Embedding, Linear
+from froog.nn.basic import Embedding, Linear, TransposedLinear, is_transposed
 from froog.nn.module import Module, Parameter
 from froog.nn.quantized_weight import VERSION, QuantizedWeight
 
@@ -38,7 +38,8 @@ def quantize(model: M, bits: int = 4, *, like: Mapping[str, Any] | None = None) 
     saved = None if like is None else _saved_kinds(like)
     replacements = []
     for holders in _float_weights(model):
-        name, weight = holders[0][0], holders[0][1].weight
+        name, first = holders[0]
+        weight = first.weight.T if is_transposed(first) else first.weight
         if saved is not None:
             if kind := next((saved[path] for path, _ in holders if path in saved), None):
                 empty = QuantizedWeight(kind, weight.shape, weight.dtype)
@@ -65,7 +66,11 @@ def _float_weights(model: Module) -> list[Holders]:
     others = set()
     for path, module in model._tree():
         for name, parameter in module._own_parameters():
-            if isinstance(module, (Linear, Embedding)) and name == "weight" and "lora_" not in path:
+            if (
+                isinstance(module, (Linear, TransposedLinear, Embedding))
+                and name == "weight"
+                and "lora_" not in path
+            ):
                 holders[id(parameter)].append((path, module))
             else:
                 others.add(id(parameter))
