@@ -9,9 +9,11 @@ from contextlib import contextmanager
 from typing import Any, BinaryIO
 
 from froog.formats import safetensors_file
+from froog.formats.arrays import Stored
 
 _LOOKALIKES = {
     b"version https://git-lfs": "a Git LFS pointer; get the file itself with `git lfs pull`",
+    b"gguf": "a GGUF file; read it with froog.models.load(weights=...)",
     b"<!doctype": "a web page; download the file itself",
     b"<html": "a web page; download the file itself",
     b"\x93numpy": "a NumPy file; read it with numpy.load",
@@ -26,6 +28,12 @@ def read(path: str | os.PathLike[str]) -> Any:
         from froog.formats import pytorch_file
 
         return pytorch_file.read_zip(file) if kind == "zip" else pytorch_file.read_legacy(file)
+
+
+def read_index(path: str | os.PathLike[str]) -> dict[str, Stored] | None:
+    """The tensors of a safetensors file, still unread. Another format must be read whole."""
+    with _opened(path) as (file, kind):
+        return safetensors_file.index(file, path) if kind == "safetensors" else None
 
 
 def read_metadata(path: str | os.PathLike[str]) -> dict[str, str]:

@@ -12,7 +12,7 @@ import safetensors.numpy
 
 from froog.core.dtypes import as_dtype
 from froog.core.tensor import Tensor
-from froog.formats.arrays import MAX_DEPTH, fill
+from froog.formats.arrays import MAX_DEPTH, Stored, fill
 from froog.support.atomic import replacing
 
 _OUTLINE = "froog.state"
@@ -98,14 +98,25 @@ def read_metadata(file: BinaryIO, path: str | os.PathLike[str]) -> dict[str, str
     return {key: value for key, value in _header(file, path)[1].items() if key != _OUTLINE}
 
 
-def read(file: BinaryIO, path: str | os.PathLike[str]) -> Any:
-    entries, metadata = _header(file, path)
-    start, arrays = file.tell(), {}
+def index(file: BinaryIO, path: str | os.PathLike[str]) -> dict[str, Stored]:
+    """Where each entry lies."""
+    entries, _ = _header(file, path)
+    start, found = file.tell(), {}
     for name, entry in entries.items():
         if entry["dtype"] not in _DTYPES:
             raise ValueError(f"{name!r} is of type {entry['dtype']}, which froog does not have")
-        file.seek(start + entry["data_offsets"][0])
-        arrays[name] = fill(np.empty(entry["shape"], as_dtype(_DTYPES[entry["dtype"]])), file)
+        shape, dtype = tuple(entry["shape"]), as_dtype(_DTYPES[entry["dtype"]])
+        found[name] = Stored(path, start + entry["data_offsets"][0], shape, shape, dtype)
+    return found
+
+
+def read(file: BinaryIO, path: str | os.PathLike[str]) -> Any:
+    _, metadata = _header(file, path)
+    file.seek(0)
+    arrays = {}
+    for name, entry in index(file, path).items():
+        file.seek(entry.offset)
+        arrays[name] = fill(np.empty(entry.shape, entry.dtype), file)
     if _OUTLINE not in metadata:
         return {name: Tensor(array) for name, array in arrays.items()}
     outline = json.loads(metadata[_OUTLINE])
