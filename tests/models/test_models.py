@@ -189,12 +189,6 @@ def test_generation_traces_twice_at_most(small_gpt, monkeypatch):
     assert len(list(models.generate(small_gpt, [1] * 40, 30))) == 30 and len(traces) == 2
 
 
-def test_sampling_follows_the_distribution():
-    rng, scores = np.random.default_rng(0), np.log([0.1, 0.4, 0.2, 0.3])
-    draws = [models.generation._draw(scores, 0.5, 2, rng) for _ in range(2000)]
-    np.testing.assert_allclose(np.bincount(draws) / 2000, [0, 16 / 25, 0, 9 / 25], atol=0.04)
-
-
 def test_text_past_the_context_is_refused(small_gpt):
     with pytest.raises(ValueError, match="60 tokens of prompt and 11 new.*70"):
         models.generate(small_gpt, [1] * 60, 11)

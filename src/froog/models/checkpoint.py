@@ -11,6 +11,8 @@ from typing import Any
 
 from froog import formats
 from froog.core.tensor import Tensor
+from froog.formats import reading
+from froog.formats.arrays import Stored
 from froog.models import hub
 from froog.nn._loading import unwrapped
 
@@ -31,6 +33,9 @@ class Checkpoint:
 
     @classmethod
     def on_hub(cls, repository: str) -> Checkpoint:
+        if repository.endswith(".gguf") and repository.count("/") > 1:
+            owner, name, file = repository.split("/", 2)
+            return cls(hub.hub_file(f"{owner}/{name}", file))
         return cls(hub.hub_file(repository, *_WEIGHT_FILES), repository)
 
     @classmethod
@@ -41,6 +46,8 @@ class Checkpoint:
         for name in _WEIGHT_FILES:
             if (path / name).is_file():
                 return cls(path / name)
+        if len(files := list(path.glob("*.gguf"))) == 1:
+            return cls(files[0])
         raise FileNotFoundError(f"{path} holds none of {', '.join(_WEIGHT_FILES)}; name the file of weights")
 
     def beside(self, name: str) -> Path | None:
@@ -64,10 +71,19 @@ class Checkpoint:
             raise ValueError(f"cannot load {self.path}: it holds no named weights")
         return unwrapped(tensors, {})  # a note such as "epoch" among them would have kept their prefix on
 
+    def unread_tensors(self) -> Mapping[str, Stored | Tensor]:
+        """The weights, left in their files if the format allows it."""
+        found: dict[str, Stored] = {}
+        for path in self._shards():
+            if (index := reading.read_index(path)) is None:
+                return self.tensors()
+            found |= index
+        return found
+
     def metadata(self) -> dict[str, str]:
         return {} if self.path.name.endswith(_INDEX) else formats._metadata(self.path)
 
-    def config(self, tensors: Mapping[str, Tensor]) -> dict[str, Any]:
+    def config(self) -> dict[str, Any]:
         """The config.json of these weights, or an empty one."""
         path = self.beside("config.json")
         if self.path.name in _WEIGHT_FILES:
@@ -75,7 +91,7 @@ class Checkpoint:
         # A file with a name of its own may share its folder with another model's config, or a script's.
         try:
             config = read_json(path)
-            return config if _describes(config, tensors) else {}
+            return config if config and _describes(config, self.unread_tensors()) else {}
         except (ValueError, TypeError, AttributeError):
             return {}
 
@@ -101,11 +117,13 @@ def read_json(path: Path | None) -> dict[str, Any]:
         raise ValueError(f"{path} is not a valid configuration ({error})") from None
 
 
-def _describes(config: dict[str, Any], tensors: Mapping[str, Tensor]) -> bool:
+def _describes(config: dict[str, Any], tensors: Mapping[str, Any]) -> bool:
     """Whether a config of transformers or of timm agrees with the weights, in the sizes that all have."""
     if "model_type" in config:
         embedding = (config.get("vocab_size"), config.get("hidden_size", config.get("n_embd")))
         return any(tensor.shape == embedding for tensor in tensors.values())
     layers = config.get("pretrained_cfg", config)
-    head = tensors.get(f"{layers.get('classifier')}.weight")
+    head = next(
+        (x for key, x in tensors.items() if f".{key}".endswith(f".{layers.get('classifier')}.weight")), None
+    )
     return head is not None and head.shape[1:] == (config.get("num_features"),)

@@ -5,43 +5,25 @@ Shapes: B sequences, T tokens, C features, H heads.
 
 from __future__ import annotations
 
-import functools
 import math
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any
 
 import froog
 from froog import nn
 from froog.core.tensor import Tensor
+from froog.models.layer_cache import LayerCache, layer_caches
 from froog.nn import functional as F
+from froog.nn.basic import TransposedLinear
 
 _INITIAL_STD = 0.02
 
 
-class Projection(nn.Module):
-    """A linear layer whose weight is `(inputs, outputs)`."""
-
+class Projection(TransposedLinear):
     def __init__(self, inputs: int, outputs: int, std: float = _INITIAL_STD) -> None:
         super().__init__()
-        self.weight = nn.Parameter(froog.zeros((inputs, outputs)))
+        self.weight = nn.init.normal_(nn.Parameter(froog.zeros((inputs, outputs))), std=std)
         self.bias = nn.Parameter(froog.zeros((outputs,)))
-        nn.init.normal_(self.weight, std=std)
-
-    def forward(self, x: Tensor) -> Tensor:
-        return F.linear(x, self.weight.T, self.bias)
-
-
-class Cache(NamedTuple):
-    """One layer's keys and values for the tokens so far. With a fixed size, one program serves all."""
-
-    keys: Tensor  # (1, H, length, C / H)
-    values: Tensor
-
-    def attend(self, queries: Tensor, keys: Tensor, values: Tensor, positions: Tensor) -> Tensor:
-        self.keys[:, :, positions] = keys
-        self.values[:, :, positions] = values
-        visible = froog.arange(self.keys.shape[2], device=positions.device) <= positions[:, None]
-        return F.scaled_dot_product_attention(queries, self.keys, self.values, attn_mask=visible)
 
 
 class Attention(nn.Module):
@@ -51,14 +33,16 @@ class Attention(nn.Module):
         self.c_attn = Projection(width, 3 * width)
         self.c_proj = Projection(width, width, output_std)
 
-    def forward(self, x: Tensor, positions: Tensor | None, cache: Cache | None) -> Tensor:
+    def forward(
+        self, x: Tensor, positions: Tensor | None, cache: LayerCache | None, visible: Tensor | None
+    ) -> Tensor:
         B, T, C = x.shape
         q, k, v = (
             froog.permute_dims(part.reshape((B, T, self.heads, C // self.heads)), (0, 2, 1, 3))
             for part in froog.split(self.c_attn(x), 3, axis=-1)
         )  # each (B, H, T, C / H)
         if cache is None or positions is None:
-            y = F.scaled_dot_product_attention(q, k, v, is_causal=True)
+            y = F.scaled_dot_product_attention(q, k, v, visible, is_causal=True)
         else:
             y = cache.attend(q, k, v, positions)
         return self.c_proj(froog.permute_dims(y, (0, 2, 1, 3)).reshape((B, T, C)))
@@ -83,8 +67,10 @@ class Block(nn.Module):
         self.mlp = FeedForward(width, output_std)
         self.dropout = nn.Dropout(dropout)
 
-    def forward(self, x: Tensor, positions: Tensor | None, cache: Cache | None) -> Tensor:
-        x = x + self.dropout(self.attn(self.ln_1(x), positions, cache))
+    def forward(
+        self, x: Tensor, positions: Tensor | None, cache: LayerCache | None, visible: Tensor | None = None
+    ) -> Tensor:
+        x = x + self.dropout(self.attn(self.ln_1(x), positions, cache, visible))
         return x + self.dropout(self.mlp(self.ln_2(x)))
 
 
@@ -97,6 +83,9 @@ class GPT2(nn.Module):
     >>> model(froog.asarray([[1, 2, 3]])).shape
     (1, 3, 50)
     """
+
+    tokenizer: Any = None  # `load` sets it, if the checkpoint has one
+    sampling: Mapping[str, Any] = {}  # as a `Decoder`'s
 
     def __init__(
         self,
@@ -142,21 +131,25 @@ class GPT2(nn.Module):
     def _logits(self, x: Tensor) -> Tensor:
         return F.linear(self.ln_f(x), self.wte.weight)  # the head is tied to the embedding
 
-    def _new_caches(self, length: int) -> list[Cache]:
-        like = self.wte.weight
+    # What fine-tuning and `Cache` need of a language model
+
+    def _packed(self, tokens: Tensor, positions: Tensor, visible: Tensor, wanted: Tensor) -> Tensor:
+        """The logits after the `wanted` tokens of a row of texts, `(T,)`, which `visible` keeps apart."""
+        x = (self.wte(tokens) + self.wpe(positions))[None]
+        for block in self.h:
+            x = block(x, None, None, visible)
+        return self._logits(x[0][wanted])
+
+    def _device(self) -> str:
+        return next(self.ln_f.parameters()).device
+
+    def _new_caches(self, length: int) -> list[LayerCache]:
+        like = next(self.ln_f.parameters())
         heads = self.h[0].attn.heads
-        shape = (1, heads, length, like.shape[1] // heads)
-        empty = functools.partial(
-            froog.zeros, shape, dtype=like.dtype, device=like.device, requires_grad=False
-        )
-        return [Cache(empty(), empty()) for _ in self.h]
+        shape = (1, heads, length, like.size // heads)
+        return layer_caches(len(self.h), shape, like.dtype, like.device)
 
-    @functools.cached_property
-    def _extend_jitted(self) -> Callable[..., Tensor]:
-        """Kept with the model, so that only its first text waits for the compiler."""
-        return froog.jit(self._extend)
-
-    def _extend(self, tokens: Tensor, positions: Tensor, last: Tensor, caches: list[Cache]) -> Tensor:
+    def _extend(self, tokens: Tensor, positions: Tensor, last: Tensor, caches: list[LayerCache]) -> Tensor:
         """Add `tokens`, `(T,)`, to the caches at `positions`. Gives the logits after `tokens[last]`."""
         within_context = froog.minimum(positions, self.context - 1)  # padding may lie past the end
         x = (self.wte(tokens) + self.wpe(within_context))[None]  # (1, T, C)

@@ -6,20 +6,27 @@ import json
 import os
 import re
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 from froog import formats, nn
+from froog.core import dtypes
 from froog.core.tensor import Tensor
 from froog.data import Preprocessing
-from froog.models import efficientnet, foreign, resnet
-from froog.models.checkpoint import Checkpoint
+from froog.formats import gguf_file
+from froog.models import adapters, efficientnet, foreign, resnet
+from froog.models.checkpoint import Checkpoint, read_json
 from froog.models.classifier import Classifier
+from froog.models.decoder import Decoder
+from froog.models.decoder_files import configs, from_gguf, from_transformers, own_files, text_files
 from froog.models.digits import MLP, ConvNet
 from froog.models.efficientnet import EfficientNet
 from froog.models.gpt2 import GPT2
 from froog.models.resnet import ResNet
+from froog.support import saved
 
 Weights = str | os.PathLike[str]
+Model = Classifier | Decoder | GPT2
 
 REPOSITORIES = {
     "efficientnet-b0": "timm/efficientnet_b0.ra_in1k",
@@ -38,44 +45,101 @@ REPOSITORIES = {
     "gpt2": "openai-community/gpt2",
 }
 _SMALL_MODELS = {"mlp": MLP, "convnet": ConvNet}
-_FAMILIES: dict[str, Any] = {cls.__name__: cls for cls in (MLP, ConvNet, ResNet, EfficientNet, GPT2)}
+_FAMILIES: dict[str, Any] = {cls.__name__: cls for cls in (MLP, ConvNet, ResNet, EfficientNet, GPT2, Decoder)}
 _DESCRIPTION_KEY = "froog.model"
 _VERSION = 1
 
 
-def load(name: str | None = None, weights: Weights | None = None) -> Any:
+def load(
+    name: str | None = None,
+    weights: Weights | None = None,
+    *,
+    dtype: Any = None,
+    quantize: int | None = None,
+    adapter: Weights | None = None,
+) -> Any:
     """A trained model, on the CPU and in eval mode, that gives logits.
 
     `name` is "efficientnet-b0" to "-b8", "-l2" or "-lite0", "resnet18", "resnet50", "gpt2", "distilgpt2",
-    or a repository of the Hugging Face hub with one of these architectures. `weights` is a file or a
-    folder; without it the hub's are downloaded, once. With `weights`, the name may be left out.
+    or a repository of the Hugging Face hub with one of these, or a Llama, Mistral, Qwen or Gemma 3. `weights`
+    is a folder or a file, which may be GGUF; without it the hub's are downloaded, once. With `weights`, or an
+    `adapter` that names its model, the name may be left out. `quantize` is 4 or 8 bits. Without a `dtype`, a
+    `Decoder` keeps that of its files, and other models are float32.
 
     >>> model = froog.models.load("resnet18")  # doctest: +SKIP
     >>> photo = froog.Tensor(model.preprocessing("cat.jpg")[None])  # doctest: +SKIP
     >>> model.classes[model(photo).argmax().item()]  # doctest: +SKIP
     'tabby, tabby cat'
     """
+    if quantize not in (None, 4, 8):
+        raise ValueError(f"load: quantize must be 4 or 8, not {quantize!r}")
+    if dtype is not None and not dtypes.is_float(dtype := dtypes.as_dtype(dtype)):
+        raise TypeError(f"load: dtype must be a float type, not {dtype}; for integers, give quantize=4 or 8")
+    if adapter is not None and name is None and weights is None:
+        base = adapters.base_of(adapter)
+        name, weights = (None, base) if os.path.exists(base) or os.path.isabs(base) else (base, None)
     wanted = None if name is None or "/" in name else usual_name(name)
     checkpoint = _locate(name, weights)
-    path, state, metadata = checkpoint.path, checkpoint.tensors(), checkpoint.metadata()
     try:
-        if _DESCRIPTION_KEY in metadata:
-            model = _from_description(json.loads(metadata[_DESCRIPTION_KEY]), state)
-        else:
-            with nn.init._skipped():
-                model, state = foreign.recognise(state, checkpoint.config(state), f"{name} {path.name}")
+        model = _read(checkpoint, name, dtype, quantize)
         if wanted is not None and name_of(model) != wanted.removeprefix("distil"):
             raise ValueError(f"it is for {name_of(model)}, not {wanted}")
-        model.load_state_dict(state)
     except (ValueError, RuntimeError) as error:
-        raise ValueError(f"cannot load {path}: {error}") from None
+        is_named = str(checkpoint.path) in str(error)
+        raise ValueError(str(error) if is_named else f"cannot load {checkpoint.path}: {error}") from None
     except (LookupError, TypeError, AttributeError) as error:
-        raise ValueError(f"cannot load {path}: a part is missing or malformed ({error!r})") from None
+        raise ValueError(
+            f"cannot load {checkpoint.path}: a part is missing or malformed ({error!r})"
+        ) from None
+    if adapter is not None:
+        adapters.load_adapter(model, adapter)
     return model.eval()
 
 
-def save(model: Classifier | GPT2, path: Weights) -> None:
-    """Write a model's weights as safetensors, with its architecture, preprocessing and class names.
+def _read(checkpoint: Checkpoint, name: str | None, dtype: Any, bits: int | None) -> Any:
+    if gguf_file.is_gguf(checkpoint.path):
+        return from_gguf.decoder(checkpoint.path, dtype, bits)
+    description = json.loads(checkpoint.metadata().get(_DESCRIPTION_KEY, "{}"))
+    config = {} if description else checkpoint.config()
+    _check_architecture(config)
+    model: Any
+    if config.get("model_type") in configs.MODEL_TYPES:
+        model = from_transformers.decoder(checkpoint, config, dtype, bits)
+    else:
+        state = checkpoint.tensors()
+        if description:
+            model = _from_description(description, state)
+        else:
+            with nn.init._skipped():
+                model, state = foreign.recognise(state, config, f"{name} {checkpoint.path.name}")
+        model.load_state_dict(state)
+        if dtype is not None:
+            model.to(dtype)
+        if bits:
+            nn.quantize(model, bits)
+    if "tokenizer" in description:
+        model.tokenizer, model.sampling = own_files.tokenizer_in(description), description["sampling"]
+    elif isinstance(model, Decoder):
+        model.tokenizer = text_files.tokenizer(checkpoint, config)
+        model.sampling = text_files.sampling(checkpoint)
+    elif isinstance(model, GPT2):
+        model.tokenizer = text_files.gpt2_tokenizer(checkpoint, config)
+    return model
+
+
+def _check_architecture(config: dict[str, Any]) -> None:
+    is_for_text = (
+        "vocab_size" in config or "text_config" in config or "CausalLM" in str(config.get("architectures"))
+    )
+    if is_for_text and config.get("model_type", "gpt2") not in (*configs.MODEL_TYPES, "gpt2"):
+        raise ValueError(
+            f"its model_type is {config['model_type']!r}, which froog does not have; of transformers' "
+            f"architectures it has {configs.FAMILIES}"
+        )
+
+
+def save(model: Model, path: Weights) -> None:
+    """Write a model's weights as safetensors, with its architecture, and its classes or its tokenizer.
 
     >>> import tempfile
     >>> with tempfile.TemporaryDirectory() as folder:
@@ -84,10 +148,10 @@ def save(model: Classifier | GPT2, path: Weights) -> None:
     ('no', 'yes')
     """
     metadata = description_of(model)
-    formats.save(model.state_dict(), path, metadata)
+    formats.save(own_files.stored_state(model), path, metadata)
 
 
-def description_of(model: Classifier | GPT2) -> dict[str, str]:
+def description_of(model: Model) -> dict[str, str]:
     """The metadata from which `load` builds this model again."""
     family = type(model).__name__
     if _FAMILIES.get(family) is not type(model):
@@ -97,6 +161,8 @@ def description_of(model: Classifier | GPT2) -> dict[str, str]:
     description = {"version": _VERSION, "family": family, "options": model._options}
     if isinstance(model, Classifier):
         description |= {"classes": model.classes, "preprocessing": asdict(model.preprocessing)}
+    else:
+        description |= own_files.described(model)
     return {_DESCRIPTION_KEY: json.dumps(description)}
 
 
@@ -122,7 +188,7 @@ def usual_name(name: str) -> str:
     return usual
 
 
-def name_of(model: Classifier | GPT2) -> str:
+def name_of(model: Model) -> str:
     if isinstance(model, ResNet):
         return f"resnet{model._options['depth']}"
     if isinstance(model, EfficientNet):
@@ -148,21 +214,33 @@ def _locate(name: str | None, weights: Weights | None) -> Checkpoint:
         return Checkpoint.at(weights)
     if name is None:
         raise TypeError("load: give the name of a model, or its weights")
-    if name.endswith((".safetensors", ".pt", ".pth", ".bin")):
+    is_path = name.startswith((".", "/", "~")) or (name.endswith(".gguf") and name.count("/") < 2)
+    if is_path or name.endswith((".safetensors", ".pt", ".pth", ".bin")):
         raise ValueError(f"{name} is not the name of a model; give it as the weights")
-    return Checkpoint.on_hub(repository_of(name))
+    repository = repository_of(name)
+    if "/" in name and not name.endswith(".gguf"):  # refuse before gigabytes are downloaded
+        with saved.refused_as(f"cannot load {name}", "Nothing large was downloaded"):
+            config = read_json(Checkpoint(Path(), repository).beside("config.json"))
+            _check_architecture(config)
+            if config.get("model_type") in configs.MODEL_TYPES:
+                configs.decoder_config(config)
+    return Checkpoint.on_hub(repository)
 
 
-def _from_description(description: dict[str, Any], state: dict[str, Tensor]) -> Classifier | GPT2:
+def _from_description(description: dict[str, Any], state: dict[str, Tensor]) -> Model:
     if description["version"] != _VERSION:
         raise ValueError(f"its format has version {description['version']}; upgrade froog to read it")
     family, options = _FAMILIES[description["family"]], description["options"]
+    if family is Decoder:
+        return own_files.decoder(options, state)
     # With room to spare, so that a file that only lacks a few weights gets an error that names them.
-    with nn.init._skipped(2 * sum(tensor.size for tensor in state.values()) + 100_000):
+    words = [tensor.size for tensor in state.values() if tensor.dtype == dtypes.uint32]  # of up to 8 weights
+    with nn.init._skipped(2 * sum(tensor.size for tensor in state.values()) + 8 * sum(words) + 100_000):
         if family is GPT2:
             if options["layers"] > len(state):  # narrow layers hold few cells, but each takes time to build
                 raise ValueError(f"it claims {options['layers']} layers, but holds only {len(state)} tensors")
-            return GPT2(**options)
-        model = family(classes=list(description["classes"]), **options)
-    model.preprocessing = Preprocessing(**description["preprocessing"])
-    return model
+            model = GPT2(**options)
+        else:
+            model = family(classes=list(description["classes"]), **options)
+            model.preprocessing = Preprocessing(**description["preprocessing"])
+    return nn.quantize(model, like=state)

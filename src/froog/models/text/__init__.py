@@ -1,0 +1,1 @@
+"""Running a language model on text: tokens, templates, the cache, sampling and chat."""
