@@ -43,9 +43,9 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _parser() -> argparse.ArgumentParser:
-    from froog.cli import classify, devices, generate, train  # here, so that an early Ctrl-C is caught
+    from froog.cli import chat, classify, devices, generate, train  # here, so that an early Ctrl-C is caught
 
-    modules = {"train": train, "classify": classify, "generate": generate, "devices": devices}
+    modules = {"train": train, "classify": classify, "chat": chat, "generate": generate, "devices": devices}
     parser = argparse.ArgumentParser(prog="froog", description="Train and run neural networks.")
     parser.add_argument("--version", action="version", version=f"froog {froog.__version__}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND")
