@@ -34,10 +34,10 @@ def test_conversion_needs_little_more_room_than_the_file(kind):
     raw = np.tile(random_blocks(kind, 16, 4096)[0], (256, 1))
     tracemalloc.start()
     weight = nn.QuantizedWeight.from_gguf(kind, (4096, 4096), raw)
-    peak = tracemalloc.get_traced_memory()[1]
+    kept, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert weight.nbytes <= 1.03 * raw.nbytes
-    assert peak < 1.3 * raw.nbytes
+    assert peak - kept < 0.3 * raw.nbytes
     np.testing.assert_array_equal(F.embedding([4095], weight).numpy(), F.embedding([15], weight).numpy())
 
 

@@ -7,11 +7,14 @@ codes of four neighbouring weights, a byte each, in one word.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 
 import numpy as np
 
 from froog.composites.quantized import BLOCK, KINDS, PANEL, Kind
+from froog.core.shapes import Shape
+from froog.support import huge_pages
 
 _WEIGHTS_AT_A_TIME = 1 << 18
 _BYTES = 0x01010101  # times a byte: that byte in all four places
@@ -32,13 +35,14 @@ GGUF_BLOCKS = {
 Spans = tuple[list[np.ndarray], np.ndarray]  # each word of the headers (spans,), and quads (blocks, 8, spans)
 
 
-def empty_panels(rows: int, depth: int, kind: Kind) -> np.ndarray:
-    """Zeros, with each word of a panel in a cache line of its own."""
-    shape = (-(-rows // PANEL), -(-depth // kind.span) * kind.span_words, PANEL)
-    size = shape[0] * shape[1] * PANEL
-    memory = np.zeros(size + PANEL, np.uint32)
-    start = -memory.ctypes.data // 4 % PANEL
-    return memory[start : start + size].reshape(shape)
+def shape_of_panels(rows: int, depth: int, kind: Kind) -> Shape:
+    return -(-rows // PANEL), -(-depth // kind.span) * kind.span_words, PANEL
+
+
+def zero_panels(shape: Shape) -> np.ndarray:
+    panels = huge_pages.empty_bytes(4 * math.prod(shape)).view(np.uint32).reshape(shape)
+    panels.fill(0)
+    return panels
 
 
 def _fill(panels: np.ndarray, kind: Kind, convert: Callable[[slice], Spans]) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import math
 import re
 from collections.abc import Mapping
 from typing import Any, TypeVar
@@ -47,7 +48,8 @@ def quantize(model: M, bits: int = 4, *, like: Mapping[str, Any] | None = None) 
             continue
         # Every token's vector passes through an embedding unmixed, and a tied head decides among them.
         kind = KIND_FOR_BITS[8 if any(isinstance(layer, Embedding) for _, layer in holders) else bits]
-        if _packing.empty_panels(*weight.shape, KINDS[kind]).nbytes >= weight.size * weight.dtype.itemsize:
+        words = math.prod(_packing.shape_of_panels(*weight.shape, KINDS[kind]))
+        if 4 * words >= weight.size * weight.dtype.itemsize:
             continue
         try:
             replacements.append((holders, QuantizedWeight.from_float(weight, kind)))

@@ -48,7 +48,8 @@ class QuantizedWeight(Module):
         self.kind, self.shape = kind, _checked("QuantizedWeight", kind, shape)
         if not dtypes.is_float(dtype := dtypes.as_dtype(dtype)):
             raise TypeError(f"QuantizedWeight: dtype must be a float type, not {dtype}")
-        self.register_buffer(key_of(kind), _packing.empty_panels(*self.shape, self._layout))
+        panels = _packing.zero_panels(_packing.shape_of_panels(*self.shape, self._layout))
+        self.register_buffer(key_of(kind), panels)
         self.register_buffer("_like", np.zeros((), dtype), persistent=False)  # follows `to(dtype)`
 
     @classmethod

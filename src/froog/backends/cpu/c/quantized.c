@@ -10,8 +10,7 @@ enum {
   SPAN_WORDS = HEADER + SPAN / BLOCK * BITS,
   ZERO = HAS_OFFSETS || SIGNED_CODES ? 0 : 1 << (BITS - 1),
   COLUMNS = 2 * PANEL,  // of the result, in one task
-  WIDE = LANES == 8 ? 1 : 2,  // vectors of rows whose block fits in the registers
-  AHEAD = 2048 / sizeof(uint32_t),
+  AHEAD = 4096 / sizeof(uint32_t),
 };
 #define WORD(rows, number) (*(const Words *)((rows) + (number) * PANEL))
 
@@ -129,27 +128,25 @@ INLINE void accumulate(Floats *sums, const Unpacked *u, const Rounded *x) {
   if (HAS_OFFSETS) *sums -= u->offset * x->total;
 }
 
-// Adds two panels' products to `sums` (tokens, COLUMNS). Each block is unpacked once, into registers, for all tokens.
-INLINE void multiply(const uint32_t *const *panels, const Rounded *x, const int64_t tokens, int64_t depth, float *sums) {
+// Adds the products of `count` panels to `sums` (tokens, COLUMNS). A block is unpacked once, into registers, for all
+// the tokens. Two vectors of rows share the loads of a token's quads, where the registers can hold them.
+INLINE void multiply(const uint32_t *panel, const int count, const Rounded *x, const int64_t tokens, int64_t depth,
+                     float *restrict sums) {
   const int64_t words = depth / SPAN * SPAN_WORDS * PANEL;
-  for (int64_t at = 0; at < words; at += SPAN_WORDS * PANEL) {
+  const int lines = (SPAN_WORDS * BLOCK + SPAN - 1) / SPAN, wide = LANES == 4 || LANES == 16 && count == 2 ? 2 : 1;
+  for (const uint32_t *span = panel; span < panel + words; span += SPAN_WORDS * PANEL) {
     for (int block = 0; block < SPAN / BLOCK; block++, x += tokens) {
-      const int lines = (SPAN_WORDS * BLOCK + SPAN - 1) / SPAN;
-#pragma GCC unroll 16
-      for (int line = 0; line < lines; line++) {
-        // Near their end, the panels of the next task.
-        const int64_t next = at + (block * lines + line) * PANEL + MIN(AHEAD, words);
-        __builtin_prefetch(panels[0] + next + (at + AHEAD < words ? 0 : words));
-        __builtin_prefetch(panels[1] + next + (at + AHEAD < words ? 0 : words));
-      }
-      for (int column = 0; column < COLUMNS; column += WIDE * LANES) {
-        const int other = column + (WIDE - 1) * LANES;
-        const Unpacked left = unpack(panels[column / PANEL] + at + column % PANEL, block);
-        const Unpacked right = unpack(panels[other / PANEL] + at + other % PANEL, block);
+#pragma GCC unroll 32
+      for (int line = 0; line < lines * count; line++)
+        __builtin_prefetch(span + line / lines * words + (block * lines + line % lines) * PANEL + AHEAD);
+      for (int column = 0; column < count * PANEL; column += wide * LANES) {
+        const int other = column + (wide - 1) * LANES;
+        const Unpacked left = unpack(span + column / PANEL * words + column % PANEL, block);
+        const Unpacked right = unpack(span + other / PANEL * words + other % PANEL, block);
         for (int64_t token = 0; token < tokens; token++) {
           const Rounded in = x[token];
           accumulate((Floats *)(sums + token * COLUMNS + column), &left, &in);
-          if (WIDE == 2) accumulate((Floats *)(sums + token * COLUMNS + other), &right, &in);
+          if (wide == 2) accumulate((Floats *)(sums + token * COLUMNS + other), &right, &in);
         }
       }
     }
@@ -172,13 +169,14 @@ void quantized_product(const Job *job, int64_t begin, int64_t end, void *scratch
     const int64_t first = task / pairs * s->tile, tokens = MIN(s->tile, s->tokens - first);
     const int64_t count = MIN(2, s->panels[matrix] - panel);
     const uint32_t *start = (const uint32_t *)job->buffers[1 + matrix] + panel * words;
-    const uint32_t *panels[2] = {start, start + (count - 1) * words};
     const Rounded *x = (const Rounded *)job->buffers[0] + first * (s->depth / BLOCK);
     for (int64_t i = 0; i < tokens * COLUMNS; i += LANES) *(Floats *)(sums + i) = (Floats){0};
-    if (tokens == 1)
-      multiply(panels, x, 1, s->depth, sums);
+    if (tokens == 1)  // memory is fastest when it is read in one stream
+      for (int i = 0; i < count; i++) multiply(start + i * words, 1, x, 1, s->depth, sums + i * PANEL);
+    else if (count == 2)
+      multiply(start, 2, x, tokens, s->depth, sums);
     else
-      multiply(panels, x, tokens, s->depth, sums);
+      multiply(start, 1, x, tokens, s->depth, sums);
     if (job->epilogue) {
       job->epilogue(job->epilogue_buffers, job->epilogue_sizes, sums, COLUMNS, first, tokens, column, count * PANEL);
       continue;
