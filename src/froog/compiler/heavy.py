@@ -51,6 +51,8 @@ class HeavyKernel:
     layout: Layout | Callable[[Node, Sequence[Strided]], Layout] = row_major
     # (call, walker). An entry that rewrites every call needs none.
     launches: Callable[[Call, Any], list[Any]] | None = None
+    # Whether the call could take the matrices of others with the same input too; see siblings.py.
+    takes_several: Callable[[Node], bool] = lambda call: False
 
 
 def on_host(call: Node, build: Builder) -> Node:

@@ -11,6 +11,7 @@ from froog.compiler.interface import Backend
 from froog.compiler.layout import layout
 from froog.compiler.memory import plan_memory
 from froog.compiler.plan import Plan
+from froog.compiler.siblings import side_by_side
 from froog.compiler.simplify import simplify, transpose_products
 from froog.transforms.graph import Graph
 
@@ -30,6 +31,7 @@ def _passes(graph: Graph, backend: Backend) -> Plan:
         "expand": lambda graph: expand(graph, backend.offers),
         "transpose_products": transpose_products,
         "simplify": lambda graph: simplify(graph, backend.rewrite),
+        "siblings": lambda graph: side_by_side(graph, backend.takes_several),
         "combine": backend.combine,
         "layout": lambda graph: layout(graph, backend),
     }

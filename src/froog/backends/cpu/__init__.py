@@ -18,6 +18,7 @@ from froog.compiler.interface import Backend, Program
 from froog.compiler.plan import Plan
 from froog.compiler.views import STRIDED
 from froog.composites.attention import attention, attention_backward
+from froog.composites.quantized import quantized_matmul
 from froog.core import dtypes
 from froog.core import primitives as P
 from froog.core.autograd import Primitive
@@ -77,7 +78,7 @@ class Cpu(Backend):
             return False
         if primitive in PRODUCTS:  # even small ones, so that BLAS's threads never fight with ours
             return dtypes.is_float(arrays[0].dtype) and self.can_compile()
-        if primitive in (attention, attention_backward):  # its inputs are far smaller than its work
+        if primitive in (attention, attention_backward, quantized_matmul):  # far more work than input
             return self.can_compile()
         if primitive in (P.exp, P.log, P.tanh, P.expm1, P.log1p) and arrays[0].itemsize == 8:
             return False

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from froog.backends.gpu import depthwise, products, rewrites, sorting
+from froog.backends.gpu import depthwise, matrix_vector, products, rewrites, sorting
 from froog.compiler.heavy import CONVOLUTIONS, PRODUCTS, HeavyKernel, Layout
 from froog.core import primitives as P
 from froog.core.dtypes import is_float
 
 KERNELS = (
+    *matrix_vector.KERNELS,
     HeavyKernel([P.argsort], layout=sorting.layout, launches=sorting.launches),
     HeavyKernel(
         PRODUCTS, lambda call, _: not is_float(call.dtype) and call.dtype.itemsize < 4, rewrites.widened

@@ -20,6 +20,7 @@ class GpuDialect(Dialect):
     wide_index_type = "int64_t"  # replaces `index_type` in kernels that reach past 2**31 cells
     has_quick_functions = False  # `quick_sigmoid`, and `quick_exp` for softmax, both of float32
     unrolls = True  # whether the compiler can be asked to unroll a loop
+    prefetches = False  # whether there is `prefetch(pointer, bytes)`; see `Launch.before`
     barrier = ""  # the statement that waits for the work group, and publishes its shared memory
 
     def variable(self, type: str, name: str, value: str) -> str:
@@ -38,6 +39,10 @@ class GpuDialect(Dialect):
 
     def to_index(self, text: str) -> str:
         return f"(({self.index_type}){text})"
+
+    def opaque(self, word: str) -> str:
+        """A uint32 constant that the compiler must keep in a register."""
+        return f"disguised({word})"
 
     # Only if `Target.vector_bytes` is set. A vector holds 2, 4 or 8 cells as they are in memory, and is
     # subscripted like a buffer. `at` is a multiple of `width`.
@@ -127,6 +132,7 @@ class Launch:
     vectors: bool = False  # whether it needs its buffers to start at multiples of `Target.vector_bytes`
     resident: int = 0  # if known, the work groups that a unit runs at once, which may share its registers
     spans: dict[Storage, range] = field(default_factory=dict)  # of callers' views; see `cells`
+    before: str = ""  # statements that only prefetch, and so may run while the kernel before is still at work
 
     def cells(self, storage: Storage) -> range:
         """All that the kernel may touch of a buffer, counted from its first cell. It is never empty."""

@@ -206,6 +206,20 @@ class GpuWriter(Writer):
     def get(self, storage: Storage, at: str) -> str:
         return self.dialect.load(self.buffer(storage), at, storage.dtype)
 
+    def fetch(self, storage: Storage, at: str, count: int, aligned: bool) -> str:
+        """A new array with `count` cells from `at`. If `aligned`, that is a multiple of `count`."""
+        dialect, dtype, name, first = self.dialect, storage.dtype, self.variable("cells"), self.let(at)
+        width = max(min(count, self.target.vector_bytes // dtype.itemsize), 1) if aligned else 1
+        self.write(dialect.array(dialect.type(dtype), name, count))
+        for start in range(0, count, width):
+            values = [self.get(storage, f"{first} + {start}")]
+            if width > 1:
+                vector, buffer = self.vector(dtype, width), self.buffer(storage)
+                self.write(dialect.load_vector(vector, buffer, f"{first} + {start}", dtype, width))
+                values = [dialect.load(vector, str(cell), dtype) for cell in range(width)]
+            self.write(" ".join(f"{name}[{cell}] = {value};" for cell, value in enumerate(values, start)))
+        return name
+
     def store(self, stores: Iterable[Store]) -> None:
         stores = list(stores)
         self.written.update(store.storage for store in stores)

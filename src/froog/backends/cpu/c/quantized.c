@@ -187,7 +187,7 @@ void quantized_product(const Job *job, int64_t begin, int64_t end, void *scratch
   }
 }
 
-// buffers: the matrix, and the result (depth, rows). A task is a span of all rows, whose part of the result is one run.
+// buffers: the matrix, its user, and the result (depth, rows). A task is a span of all rows, whose part of the result is one run.
 void dequantize(const Job *job, int64_t begin, int64_t end, void *scratch) {
   const Sizes *s = (const Sizes *)job->sizes;
   const int64_t words = s->depth / SPAN * SPAN_WORDS * PANEL, rows = s->panels[0] * PANEL;
@@ -196,7 +196,7 @@ void dequantize(const Job *job, int64_t begin, int64_t end, void *scratch) {
       const uint32_t *span = (const uint32_t *)job->buffers[0] + row / PANEL * words + task * SPAN_WORDS * PANEL + row % PANEL;
       for (int block = 0; block < SPAN / BLOCK; block++) {
         const Unpacked u = unpack(span, block);
-        float *to = (float *)job->buffers[1] + (task * SPAN + block * BLOCK) * rows + row;
+        float *to = (float *)job->buffers[2] + (task * SPAN + block * BLOCK) * rows + row;
         for (int k = 0; k < BLOCK; k++) {
           Integers code = (Integers)(u.codes[k / 4] >> k % 4 * 8 & 255) - ZERO;
           if (SIGNED_CODES) code = (code ^ 128) - 128;
