@@ -3,8 +3,10 @@
 import functools
 import gc
 import os
+import re
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -281,3 +283,30 @@ def test_webgpu_binds_only_what_a_view_reaches_and_names_what_is_too_much(narrow
         np.testing.assert_array_equal((-x[view]).numpy(), -array[view])
     with pytest.raises(froog.DeviceError, match="400,000 bytes in all.* pieces of 4,096; use smaller"):
         froog.negative(x)
+
+
+def test_a_gpu_that_two_apis_reach_is_listed_once(monkeypatch):
+    opened("webgpu")
+    from froog.backends.webgpu import device
+
+    def adapter(api, model, kind="DiscreteGPU"):
+        return SimpleNamespace(
+            info={"backend_type": api, "vendor_id": 1, "device_id": model, "adapter_type": kind}
+        )
+
+    twins, only_direct = [adapter("Vulkan", 7), adapter("Vulkan", 7)], adapter("D3D12", 8, "IntegratedGPU")
+    listed = [adapter("D3D12", 7), only_direct, adapter("D3D12", 7), *twins, adapter("OpenGL", 7)]
+    monkeypatch.setattr(device.wgpu.gpu, "enumerate_adapters_sync", lambda: listed)
+    assert device._adapters("webgpu") == [*twins, only_direct]
+
+
+@pytest.mark.parametrize("dtype", [np.int64, np.uint64])
+def test_wgsl_divides_64_bit_integers_without_the_operators_that_metal_refuses(dtype):
+    opened("webgpu")
+    rng = np.random.default_rng(0)
+    a, b = (rng.integers(-(2**63), 2**63, (2, 500)) >> rng.integers(64, size=(2, 500))).astype(dtype)
+    a[:3], b[b == 0] = np.iinfo(dtype).min, 1
+    divide = froog.jit(lambda a, b: (a // b, a % b))
+    found = divide(froog.asarray(a, device="webgpu"), froog.asarray(b, device="webgpu"))
+    np.testing.assert_array_equal([x.numpy() for x in found], np.divmod(a, b))
+    assert not re.search(r"[iu]64 = \w+ [/%]", divide.source())

@@ -137,6 +137,8 @@ class WgslDialect(GpuDialect):
             args = [f"disguised({args[0]}, zero)", f"disguised({args[1]}, zero * 2u)"]
         if op in ("shift_up", "shift_down"):
             args = [args[0], f"u32({args[1]})"]
+        if op == "quotient" and self.type(dtype) in ("i64", "u64"):
+            return f"quotient_{self.type(dtype)}({', '.join(args)})"
         if op == "negative" and dtype.kind == "u":
             return self.arithmetic("subtract", ["0", *args], dtype)
         text = super().arithmetic(op, args, dtype)

@@ -26,6 +26,27 @@ fn extend_sign(x: i32) -> u64 {
   return u64(bitcast<u32>(x)) | (u64(bitcast<u32>(x >> 31u)) << 32u);
 }
 
+// wgpu turns `/` and `%` of 64-bit integers into code that Metal refuses. This is long division, bit by bit.
+fn quotient_u64(a: u64, b: u64) -> u64 {
+  if (((a | b) >> 32u) == u64(0)) { return u64(u32(a) / u32(b)); }
+  var left = a;
+  var quotient = u64(0);
+  for (var bit = 63; bit >= 0; bit--) {
+    if ((left >> u32(bit)) >= b) {
+      left -= b << u32(bit);
+      quotient |= u64(1) << u32(bit);
+    }
+  }
+  return quotient;
+}
+
+fn quotient_i64(a: i64, b: i64) -> i64 {
+  let a_sign = bitcast<u64>(a >> 63u);  // all ones if it is negative
+  let b_sign = bitcast<u64>(b >> 63u);
+  let size = quotient_u64((bitcast<u64>(a) ^ a_sign) - a_sign, (bitcast<u64>(b) ^ b_sign) - b_sign);
+  return bitcast<i64>((size ^ a_sign ^ b_sign) - (a_sign ^ b_sign));
+}
+
 // 16-bit floats. Rounding is to the nearest, and to even in a tie.
 
 fn round_float16(x: f32) -> f32 {
