@@ -35,7 +35,7 @@ class Exchange:
         if type(context.mode) is Mode and x.device.startswith("cuda"):
             backend = x._read().backend
             source, target = backend.compact(x._read()), backend.empty(self.result_shape, self.dtype)
-            if self.enqueue(backend.gpu, source.allocation.address, target.allocation.address):
+            if self.enqueue(backend.gpu, source.allocation.memory, target.allocation.memory):
                 return wrap(target)
         return P.host(x.detach(), function=self, results=((self.result_shape, self.dtype),))[0]
 
