@@ -2,6 +2,7 @@
 #include <math.h>
 #include <stdint.h>
 #include <stdlib.h>
+#include <string.h>
 #include <ucontext.h>
 
 #define __global__
@@ -42,6 +43,46 @@ template <class T> static T __shfl_xor_sync(unsigned, T value, int mask) {
   __syncthreads();
   return value;
 }
+
+// What tensor_cores.cuh does with instructions of its own.
+static uint32_t in_panels(uint32_t first, int row, int chunk);
+static float round_bfloat16(float x);
+static char panel_memory[227 << 10];
+static uint32_t first_panel() { return 0; }
+static void start_copy(uint32_t to, const void* from, bool exists) {
+  exists ? memcpy(panel_memory + to, from, 16) : memset(panel_memory + to, 0, 16);
+}
+#define finish_copies __syncthreads
+
+template <bool BRAIN> static uint32_t pair_of(float low, float high) {
+  auto bits = [](float x) { return BRAIN ? __float_as_uint(round_bfloat16(x)) >> 16 : to_float16(x); };
+  return bits(low) | (uint32_t)bits(high) << 16;
+}
+
+template <bool BRAIN> struct Warpgroups {
+  static float cell(uint32_t first, int row, int column) {
+    uint16_t bits = ((uint16_t*)(panel_memory + in_panels(first, row, column / 8)))[column % 8];
+    return BRAIN ? __uint_as_float((uint32_t)bits << 16) : from_float16(bits);
+  }
+  static int row_of(int at) { return threadIdx.x / 32 * 16 + threadIdx.x % 32 / 4 + at / 2 % 2 * 8; }
+  static int column_of(int at) { return at / 4 * 8 + threadIdx.x % 4 * 2 + at % 2; }
+
+  template <int STEPS> static void start_dots(float* result, uint32_t own, uint32_t other) {
+    for (int at = 0; at < 32; at++) {
+      result[at] = 0;
+      for (int k = 0; k < 16 * STEPS; k++) result[at] += cell(own, row_of(at) % 64, k) * cell(other, column_of(at), k);
+    }
+  }
+  template <int PANELS> static void start_product(float* total, const float* weights, uint32_t other) {
+    static float whole[128][64];
+    for (int at = 0; at < 32; at++) whole[row_of(at)][column_of(at)] = weights[at];
+    __syncthreads();
+    for (int at = 0; at < 32 * PANELS; at++)
+      for (int k = 0; k < 64; k++) total[at] += whole[row_of(at)][k] * cell(other, k, column_of(at));
+    __syncthreads();
+  }
+  static void finish(float*) {}
+};
 
 static void run_block() {
   static char* stacks = (char*)malloc(1024 << 16);

@@ -17,13 +17,13 @@ import numpy as np
 from cuda.bindings import driver as cu
 
 from froog.backends import store
-from froog.composites.attention import attention_backward
+from froog.composites.attention import attention, attention_backward
 from froog.core import devices, primitives
 
 MEMORY = 1 << 30
 PRELUDE = Path(__file__).with_suffix(".h").read_text()
 blocks, capture = {}, SimpleNamespace(nodes=None)
-statistics = SimpleNamespace(graphs=0, replays=0)
+statistics = SimpleNamespace(graphs=0, replays=0, contexts=[])
 
 
 def submit(work):
@@ -58,6 +58,7 @@ def compile_source(source, architecture, options=()):
 
 def launch(function, *how):
     sizes = (ctypes.c_int * 6)(*how[:6])
+    assert statistics.contexts
     assert min(sizes) > 0 and np.prod(how[3:6]) <= 1024
     if capture.nodes is None:
         return function(sizes, ctypes.c_void_p(how[8])) and None
@@ -95,6 +96,23 @@ def copy(target, source, size, stream):
     ctypes.memmove(target, source, size)
 
 
+def fused_attention(arrays, params):
+    mixed, peak, log_total = attention.evaluate(arrays, params)
+    return mixed, peak + log_total
+
+
+def fused_attention_backward(arrays, params):
+    *given, g, shift = arrays
+    return attention_backward.evaluate([*given, shift, shift * 0, g], params)
+
+
+STAND_INS = {
+    "biased_matmul": lambda arrays, _: primitives.matmul.evaluate(arrays[:2], {}) + arrays[2],
+    "cudnn_attention": fused_attention,
+    "cudnn_attention_backward": fused_attention_backward,
+}
+
+
 class Library:
     """Computes a call with NumPy, from the memory that cuBLASLt or cuDNN would read."""
 
@@ -115,15 +133,11 @@ class Library:
             arrays.append(
                 np.ndarray(view.shape, dtype, memory, 0, [s * dtype.itemsize for s in view.strides])
             )
-        stand_ins = {"biased_matmul": primitives.matmul, "packed_attention_backward": attention_backward}
-        primitive = stand_ins.get(call.op.name, call.op)
         params = {name: value for name, value in call.params.items() if name != "layout"}
 
         def work():
-            inputs = arrays[: len(call.inputs)]
-            bias = inputs.pop() if call.op.name == "biased_matmul" else None
-            results = primitive.evaluate(inputs, params)
-            results = results if bias is None else results + bias
+            evaluate = STAND_INS.get(call.op.name) or call.op.evaluate
+            results = evaluate(arrays[: len(call.inputs)], params)
             for array, result in zip(
                 arrays[len(call.inputs) :], results if type(results) is tuple else [results]
             ):
@@ -133,7 +147,7 @@ class Library:
 
 
 def install():
-    handles, attributes = itertools.count(16), {"COUNT": 2, "MAJOR": 9, "MINOR": 0}
+    handles, attributes = itertools.count(16), {"COUNT": 2, "MAJOR": 9, "MINOR": 0, "OPTIN": 227 << 10}
     calls = {
         "cuDriverGetVersion": lambda: (0, 13000),
         "cuDeviceGetCount": lambda: (0, 1),
@@ -151,6 +165,8 @@ def install():
         "cuModuleGetFunction": lambda module, name: (
             (0, module["start_" + name.decode()]) if hasattr(module, "start_" + name.decode()) else (1, None)
         ),
+        "cuCtxPushCurrent": statistics.contexts.append,
+        "cuCtxPopCurrent": lambda: (0, statistics.contexts.pop()),
         "cuLaunchKernel": launch,
         "cuLaunchKernelEx": launch_configured,
         "cuEventElapsedTime": lambda *_: (0, 0.001),
@@ -161,7 +177,7 @@ def install():
     }
     for name in ("DeviceGet", "DevicePrimaryCtxRetain", "StreamCreate", "EventCreate"):
         calls["cu" + name] = lambda *_: (0, next(handles))
-    idle = """Init CtxSetCurrent CtxSynchronize StreamSynchronize StreamWaitEvent EventRecord EventQuery
+    idle = """Init FuncSetAttribute CtxSynchronize StreamSynchronize StreamWaitEvent EventRecord EventQuery
         EventSynchronize EventDestroy GraphDestroy GraphExecDestroy"""
     calls.update({"cu" + name: lambda *_: None for name in idle.split()})
     for name, call in calls.items():

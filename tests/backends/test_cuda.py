@@ -1,5 +1,6 @@
 """What is particular to CUDA. Without a GPU, test_cuda_without_gpu.py runs these on an emulated one."""
 
+import copy
 import os
 import subprocess
 import sys
@@ -8,6 +9,7 @@ import weakref
 
 import numpy as np
 import pytest
+from fuzzing import attending
 from support import need
 
 import froog
@@ -287,6 +289,49 @@ def test_attention_on_packed_inputs(batch, start, causal, mode):
     compare_with_torch(ours, theirs, [normal(batch, 40, 200)], froog.bfloat16, mode, 2e-2)
 
 
+@pytest.mark.parametrize("window", [None, 24])
+def test_cudnn_takes_grouped_heads_and_windows(window):
+    torch = need("torch")
+    behind = torch.arange(72)[:, None] - torch.arange(72)
+    mask = (behind >= 0) & (behind < (window or 72))
+    compare_with_torch(
+        lambda *xs: F.scaled_dot_product_attention(*xs, is_causal=True, enable_gqa=True, window=window),
+        lambda *xs: torch.nn.functional.scaled_dot_product_attention(*xs, mask, enable_gqa=True),
+        [normal(2, 6, 72, 16), normal(2, 2, 72, 16), normal(2, 2, 72, 16)],
+        froog.bfloat16,
+        froog.jit,
+        2e-2,
+    )
+
+
+def test_attention_on_tensor_cores():
+    case = attending.Case(
+        1, 2, 1, 70, 100, 24, 72, "bfloat16", mask=(1, 1, 70, 100), causal=True, dropout=0.2
+    )
+    assert "start_dots" in attending.check(case, "cuda", froog.jit).source()
+
+
+@needs_hardware
+@pytest.mark.parametrize("units", ["Warps", "Warpgroups"])
+@pytest.mark.parametrize("seed", range(12))
+def test_random_attention_on_the_tensor_cores_of_each_chip(seed, units, monkeypatch):
+    monkeypatch.setattr("froog.backends.cuda.tensor_cores.UNITS", units)
+    attending.check(
+        attending.draw(seed, ["bfloat16", "float16"], widths=[8, 40, 64, 72, 128, 256]), "cuda", froog.jit
+    )
+
+
+def test_bfloat16_convolution_before_the_a100(monkeypatch):
+    monkeypatch.setattr(cuda.code, "gpu", copy.copy(cuda.gpu))  # it goes on compiling for the real chip
+    monkeypatch.setattr(cuda.gpu, "architecture", 75)
+    x, w = on_gpu(normal(2, 64, 26, 26), froog.bfloat16), on_gpu(normal(64, 64, 3, 3), froog.bfloat16)
+    convolve = froog.jit(F.conv2d)
+    wanted = F.conv2d(*(y.to("cpu").astype(froog.float32) for y in (x, w)))
+    assert error_of(convolve(x, w).numpy(), wanted.numpy()) < 1e-2
+    (call,) = (step for step in convolve._programs.last.plan.steps if hasattr(step, "op"))
+    assert call.inputs[0].storage.dtype == froog.float32
+
+
 def test_a_transformer_layers_bias_and_packed_gradient():
     def using(library, split):
         def layer(x, weight, bias):
@@ -412,6 +457,21 @@ def test_more_than_two_billion_elements(mode):
 
 
 # Other libraries
+
+
+def test_the_threads_earlier_context_comes_back():
+    from cuda.bindings import driver
+
+    def current():
+        return list(cuda.emulated.contexts) if hasattr(cuda, "emulated") else int(driver.cuCtxGetCurrent()[1])
+
+    def work():
+        seen.extend([current(), (on_gpu(np.ones(3, np.float32)) + 1).tolist(), current()])
+
+    seen, thread = [], threading.Thread(target=work)
+    thread.start()
+    thread.join()
+    assert seen[1] == [2, 2, 2] and not seen[0] and not seen[2]
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16", "bool", "int64"])

@@ -9,13 +9,16 @@ import functools
 
 import numpy as np
 import pytest
+from fuzzing import attending
 from support import missing
 
+import froog
 from froog.backends.gpu import products
 from froog.compiler.pipeline import compile_graph
+from froog.composites.attention import attention_backward
 from froog.core import devices, dtypes, primitives
 from froog.support.strides import dense
-from froog.transforms.graph import INPUT, Graph, Node
+from froog.transforms.graph import INPUT, Graph, Node, picks
 
 rng = np.random.default_rng(0)
 bfloat16 = dtypes.as_dtype("bfloat16")
@@ -346,3 +349,31 @@ def test_webgpu_without_64_bit_integers():
     check(backend, [normal(300), rng.integers(-300, 300, 500)], function)
     with pytest.raises(devices.DeviceError, match="int64 in 32 bits"):
         backend.upload(np.array([2**40]))
+
+
+EVERY_OPTION = {"causal": True, "window": 150, "offsets": (90, -3), "lengths": (300, 40), "dropout": 0.3}
+
+
+@pytest.mark.parametrize(
+    ("case", "mode"),
+    [
+        (attending.Case(2, 6, 2, 75, 333, 7, 83, mask=(2, 6, 75, 333), **EVERY_OPTION), lambda f: f),
+        (
+            attending.Case(1, 3, 1, 1, 333, 40, 24, "bfloat16", (1, 1, 1, 333), -1e30, lengths=(200,)),
+            froog.jit,
+        ),
+    ],
+    ids=["every option", "few queries"],
+)
+def test_attention(backend, case, mode):
+    attending.check(case, backend.name, mode)
+
+
+def test_attention_takes_memory_in_proportion_to_the_length(backend):
+    x = Node(INPUT, (), (1, 4, 16384, 32), dtypes.float32, strides=dense((1, 4, 16384, 32)))
+    row = Node(INPUT, (), (1, 4, 16384, 1), dtypes.float32, strides=dense((1, 4, 16384, 1)))
+    params, results = {"scale": 1.0, "causal": True}, ((x.shape, x.dtype),) * 3
+    call = Node(attention_backward, (x, x, x, x, row, row, x), (), x.dtype, params, results=results)
+    gradients = picks(call)
+    plan = compile_graph(Graph([x, row, call, *gradients], [x, row], gradients), backend)
+    assert plan.arena_bytes < 4 * x.size * 4

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import math
+import os
 from typing import Any
 
 from froog.backends.cuda.driver import Gpu
 from froog.backends.cuda.installation import INSTALL, load_library
 from froog.backends.cuda.tuning import choose
 from froog.compiler.plan import Call, View
-from froog.composites.attention import attention
 from froog.core import primitives as P
 from froog.core.devices import DeviceError
-from froog.core.records import Op
+from froog.core.records import HEAVY, Op
 
+DNN_ATTENTION, DNN_BACKWARD = Op("cudnn_attention", HEAVY), Op("cudnn_attention_backward", HEAVY)
 TYPES = {"float32": "FLOAT", "float16": "HALF", "bfloat16": "BFLOAT16"}
 _CONVOLUTIONS: dict[Op, str] = {P.conv: "conv_fprop", P.conv_input: "conv_dgrad", P.conv_weight: "conv_wgrad"}
 _MOST_WORKSPACE = 512 << 20
@@ -22,8 +23,9 @@ _MOST_WORKSPACE = 512 << 20
 class Dnn:
     def __init__(self, gpu: Gpu) -> None:
         # The front end looks for these by name, and would find them only where a toolkit is installed.
-        for name in ("cudart", "cublasLt", "nvrtc", "cudnn"):
-            load_library(name)
+        runtime, *_ = [load_library(name) for name in ("cudart", "cublasLt", "nvrtc", "cudnn")]
+        # Unless told, it prefers the runtime of CUDA 12, if the machine has one.
+        os.environ.setdefault("CUDNN_FRONTEND_CUDART_LIB_NAME", runtime._name)
         try:
             import cudnn
         except ImportError as error:
@@ -105,10 +107,11 @@ class Layer:
             geometry["padding"] = [before for before, _ in params["padding"]]
             return [getattr(self.graph, _CONVOLUTIONS[call.op])(*inputs, **geometry)]
         options = {"attn_scale": float(params["scale"]), "use_causal_mask": bool(params["causal"])}
-        if call.op is attention:
+        if params["window"]:
+            options["sliding_window_length"] = params["window"]
+        if call.op is DNN_ATTENTION:
             return list(self.graph.sdpa(*inputs, generate_stats=True, **options))
-        q, k, v, mixed, log_total, g = inputs
-        return list(self.graph.sdpa_backward(q, k, v, mixed, g, log_total, **options))
+        return list(self.graph.sdpa_backward(*inputs, **options))
 
     def start(self, addresses: list[int]) -> None:
         pointers = dict(zip(self._uids, addresses))

@@ -43,6 +43,7 @@ class Gpu:
         self.name = check(cu.cuDeviceGetName(256, self._device)).split(b"\0")[0].decode()
         self.total_bytes = check(cu.cuDeviceTotalMem(self._device))
         self.processors = self._attribute("MULTIPROCESSOR_COUNT")
+        self.shared_bytes = self._attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
         major, minor = (self._attribute(f"COMPUTE_CAPABILITY_{part}") for part in ("MAJOR", "MINOR"))
         self.architecture = major * 10 + minor
         if self.architecture < _OLDEST_CHIP:
@@ -65,17 +66,19 @@ class Gpu:
         return bytes(check(cu.cuDeviceGetUuid(self._device)).bytes)
 
     def __enter__(self) -> None:
-        cu.cuCtxSetCurrent(self._context)
+        cu.cuCtxPushCurrent(self._context)
         self._lock.acquire()
 
     def __exit__(self, *_: object) -> None:
         self._lock.release()
+        cu.cuCtxPopCurrent()  # another library may count on the device that it had chosen
 
-    def early_launch(self, groups: int, threads: int) -> Any:
+    def early_launch(self, groups: int, threads: int, shared_bytes: int = 0) -> Any:
         """How to launch a kernel that begins with `wait_for_earlier_kernel`. From Hopper on, it then
         starts while the one before it still winds down."""
         how, early = cu.CUlaunchConfig(), cu.CUlaunchAttribute()
         how.gridDimX, how.blockDimX, how.hStream = groups, threads, self.stream
+        how.sharedMemBytes = shared_bytes
         how.gridDimY = how.gridDimZ = how.blockDimY = how.blockDimZ = 1
         if self.architecture >= 90:
             early.id = cu.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import replace
 
-from froog.backends.cuda.attention import PACKED_BACKWARD
+from froog.backends.cuda.dnn import DNN_BACKWARD
 from froog.backends.cuda.products import BIASED_MATMUL, suits_blas
+from froog.backends.gpu.attention.calls import BACKWARD, HEADS_INSIDE
 from froog.compiler.render import is_half
-from froog.composites.attention import attention_backward
 from froog.core import primitives as P
 from froog.transforms.graph import PICK, Graph, Node
 
@@ -40,20 +40,20 @@ def _with_bias(node: Node, uses: Counter[Node]) -> Node | None:
 
 
 def _packed(node: Node, uses: Counter[Node]) -> Node | None:
-    """The three gradients of attention, joined into (B, L, 3 * H * D)."""
-    if node.op is not P.concat or len(node.inputs) != 3 or len(node.shape) != 3 or node.params["axis"] != 2:
+    """The three gradients of attention, joined into one row for each token."""
+    if node.op is not P.concat or len(node.inputs) != 3 or node.params["axis"] != len(node.shape) - 1:
         return None
     calls = set()
     for number, part in enumerate(node.inputs):
-        for op, params in ((P.reshape, {}), (P.permute, {"axes": (0, 2, 1, 3)}), (PICK, {"index": number})):
+        width = part.shape[-1]
+        for op, params in ((P.reshape, {}), (P.permute, {"axes": HEADS_INSIDE}), (PICK, {"index": number})):
             if part.op is not op or uses[part] > 1 or not params.items() <= part.params.items():
+                return None
+            if op is PICK and width != part.shape[1] * part.shape[3]:
                 return None
             (part,) = part.inputs
         calls.add(part)
     call = calls.pop()
-    if calls or call.op is not attention_backward or len({x.shape for x in call.inputs[:3]}) > 1:
+    if calls or call.op not in (DNN_BACKWARD, BACKWARD):
         return None
-    batch, heads, length, width = call.inputs[0].shape
-    if node.shape != (batch, length, 3 * heads * width):
-        return None
-    return replace(node, op=PACKED_BACKWARD, inputs=call.inputs, params=call.params)
+    return replace(node, op=call.op, inputs=call.inputs, params=call.params)

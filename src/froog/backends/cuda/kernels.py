@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 from froog.backends.cuda import attention, products
+from froog.backends.cuda.dnn import DNN_ATTENTION, DNN_BACKWARD
+from froog.backends.gpu import rewrites
+from froog.backends.gpu.attention import calls
 from froog.backends.gpu.kernels import KERNELS as PORTABLE
 from froog.compiler.heavy import CONVOLUTIONS, HeavyKernel, Layout
 from froog.composites import attention as A
@@ -14,6 +17,7 @@ KERNELS = (
         [P.matmul], products.suits_blas, products.padded_product, products.blas_layout, products.blas_launches
     ),
     HeavyKernel([products.BIASED_MATMUL], layout=products.blas_layout, launches=products.blas_launches),
+    HeavyKernel(CONVOLUTIONS, products.needs_float32, rewrites.widened),
     HeavyKernel(
         CONVOLUTIONS,
         products.suits_dnn,
@@ -21,11 +25,10 @@ KERNELS = (
         Layout([CHANNELS_LAST] * 2, [CHANNELS_LAST]),
         products.dnn_launches,
     ),
+    HeavyKernel([A.attention, A.attention_backward], attention.suits_dnn, attention.for_dnn),
     HeavyKernel(
-        [A.attention, A.attention_backward, attention.PACKED_BACKWARD],
-        attention.suits_dnn,
-        layout=attention.layout,
-        launches=attention.launches,
+        [DNN_ATTENTION, DNN_BACKWARD], layout=attention.dnn_layout, launches=attention.launches_of_dnn
     ),
+    HeavyKernel([calls.FORWARD, calls.BACKWARD], layout=calls.layout, launches=attention.launches_of_tiles),
     *PORTABLE,
 )

@@ -31,7 +31,8 @@ def source_file(name: str) -> str:
 
 def compile_source(source: str, architecture: int, options: Sequence[str] = _OPTIONS) -> bytes:
     """Machine code for a chip such as 90, which need not be present."""
-    flags = [f"--gpu-architecture=sm_{architecture}", *options]
+    chip = "90a" if architecture == 90 else architecture  # with the instructions that only Hopper has
+    flags = [f"--gpu-architecture=sm_{chip}", *options]
     path = store.path_for(source, *flags, str(nvrtc.nvrtcVersion()[1:]), suffix=".cubin")
     if code := store.read(path):
         return code
@@ -58,7 +59,7 @@ def name_of(kernel: str) -> str:
 def unit(kernels: Iterable[str]) -> str:
     """One source file with all of these kernels."""
     named = (kernel.replace(NAME, name_of(kernel), 1) for kernel in kernels)
-    return "\n".join([source_file("header.cuh"), *named])
+    return "\n".join([source_file("header.cuh"), source_file("tensor_cores.cuh"), *named])
 
 
 class Kernels:

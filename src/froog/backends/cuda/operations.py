@@ -64,15 +64,21 @@ class Operation(ABC):
 class Generated(Operation):
     """One kernel, for one launch or for several that are independent and have equally many threads."""
 
-    function: Any  # set once all of a program's kernels are compiled
-
     def __init__(self, gpu: Gpu, launches: Sequence[Launch]) -> None:
         self.source, values = dialect.kernel(launches, gpu.fault_address)
         self.operands = [(storage, 0) for launch in launches for storage in launch.buffers]
         self.written = {storage for launch in launches for storage in launch.written}
         self.aligned = [storage for launch in launches if launch.vectors for storage in launch.buffers]
         self._arguments, self._pointers = Arguments(values), slice(len(self.operands))
-        self._how = gpu.early_launch(sum(launch.groups for launch in launches), launches[0].threads)
+        groups, first = sum(launch.groups for launch in launches), launches[0]
+        self._how = gpu.early_launch(groups, first.threads, first.unnamed_shared_bytes)
+
+    def adopt(self, function: Any) -> None:
+        """Called once all of a program's kernels are compiled."""
+        self.function = function
+        if nbytes := self._how.sharedMemBytes:
+            limit = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+            check(cu.cuFuncSetAttribute(function, limit, nbytes))
 
     def start(self, addresses: list[int]) -> None:
         self._arguments.values[self._pointers] = addresses

@@ -59,6 +59,11 @@ def suits_dnn(call: Node, backend: Any) -> bool:
     return is_half(call.dtype) or cells > SHORT_FILTER
 
 
+def needs_float32(call: Node, backend: Any) -> bool:
+    """cuDNN has no bfloat16 before the A100."""
+    return call.dtype.name == "bfloat16" and backend.gpu.architecture < 80 and suits_dnn(call, backend)
+
+
 def rewrite_convolution(call: Node, build: Builder) -> Node | None:
     return _folded(call, build) or _evenly_padded(call, build)
 

@@ -56,8 +56,10 @@ class CudaProgram(Program):
                 with self.gpu:
                     for call in library_calls:
                         call.plan()
-        for operation, function in zip(self._generated, self.backend.code.load(sources)):
-            operation.function = function
+        functions = self.backend.code.load(sources)
+        with self.gpu:
+            for operation, function in zip(self._generated, functions):
+                operation.adopt(function)
 
     def _place(self, operation: Operation, plan: Plan) -> None:
         operation.places = []

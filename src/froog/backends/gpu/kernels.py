@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 from froog.backends.gpu import depthwise, matrix_vector, products, rewrites, sorting
+from froog.backends.gpu.attention import calls as attention_calls
+from froog.backends.gpu.attention import kernels as attention_kernels
 from froog.compiler.heavy import CONVOLUTIONS, PRODUCTS, HeavyKernel, Layout
+from froog.composites.attention import attention, attention_backward
 from froog.core import primitives as P
 from froog.core.dtypes import is_float
 
@@ -21,4 +24,10 @@ KERNELS = (
         [P.conv, P.conv_input], depthwise.accepts, layout=depthwise.layout, launches=depthwise.launches
     ),
     HeavyKernel(CONVOLUTIONS, layout=products.convolution_layout, launches=products.launches),
+    HeavyKernel([attention, attention_backward], attention_calls.accepts, attention_calls.rewrite),
+    HeavyKernel(
+        [attention_calls.FORWARD, attention_calls.BACKWARD],
+        layout=attention_calls.layout,
+        launches=attention_kernels.launches,
+    ),
 )

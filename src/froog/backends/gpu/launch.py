@@ -106,6 +106,7 @@ class Target:
     register_bytes: int = 256  # that one thread may keep its part of a product in
     subgroup: int = 0  # lanes that can shuffle
     vector_bytes: int = 0  # in the widest load
+    most_buffers: int = 64  # that one kernel can see
     launch_cycles: int = 6144  # that one more launch costs
     depthwise_tiles: bool = False  # whether depthwise convolution may go through shared memory
     emulated: bool = False  # by a CPU, where unrolled kernels take seconds to compile
@@ -131,6 +132,7 @@ class Launch:
     checks: bool = False
     vectors: bool = False  # whether it needs its buffers to start at multiples of `Target.vector_bytes`
     resident: int = 0  # if known, the work groups that a unit runs at once, which may share its registers
+    unnamed_shared_bytes: int = 0  # beyond `shared`, which the body finds by itself; only on CUDA
     spans: dict[Storage, range] = field(default_factory=dict)  # of callers' views; see `cells`
     before: str = ""  # statements that only prefetch, and so may run while the kernel before is still at work
 

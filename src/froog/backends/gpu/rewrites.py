@@ -10,7 +10,8 @@ from froog.transforms.graph import Node
 
 
 def widened(call: Node, build: Builder) -> Node:
-    a, b = (build.op(P.cast, x, dtype=dtypes.int32) for x in call.inputs)
+    dtype = dtypes.float32 if dtypes.is_float(call.dtype) else dtypes.int32
+    a, b = (build.op(P.cast, x, dtype=dtype) for x in call.inputs)
     return build.op(P.cast, build.op(call.op, a, b, **call.params), dtype=call.dtype)
 
 

@@ -38,8 +38,16 @@ def _adapters(kind: str) -> list[Any]:
     finally:
         if is_headless:
             del os.environ["XDG_RUNTIME_DIR"]
+    # On Windows each GPU is there twice. It keeps the first of `apis` that has its model.
+    found.sort(key=lambda adapter: apis.index(adapter.info["backend_type"]))
+    chosen = {_model(adapter): adapter.info["backend_type"] for adapter in reversed(found)}
+    found = [adapter for adapter in found if adapter.info["backend_type"] == chosen[_model(adapter)]]
     ranks = {name: rank for rank, name in enumerate(_KINDS)}
     return sorted(found, key=lambda adapter: ranks.get(adapter.info["adapter_type"], 2))
+
+
+def _model(adapter: Any) -> tuple[int, int]:
+    return adapter.info["vendor_id"], adapter.info["device_id"]
 
 
 class _Command:
@@ -120,7 +128,12 @@ class WebGpuBackend(CommandBackend):
         units = {"DiscreteGPU": 96, "CPU": 2}.get(adapter.info["adapter_type"], 24)
         shared = limits["max-compute-workgroup-storage-size"]
         target = Target(
-            self.dialect, units, shared_bytes=shared, depthwise_tiles=True, emulated=not self.is_accelerator
+            self.dialect,
+            units,
+            shared_bytes=shared,
+            most_buffers=self.most_bindings,
+            depthwise_tiles=True,
+            emulated=not self.is_accelerator,
         )
         super().__init__(name, target, limits["max-buffer-size"] // ALIGNMENT * ALIGNMENT)
 

@@ -1,0 +1,5 @@
+"""Attention in tiles, which never holds the scores whole.
+
+`calls` prepares the operands in the graph, `kernels` has the arithmetic, `sweep` walks over the blocks of
+scores that are not hidden, and `tiles` multiplies them. CUDA has tiles of its own, for tensor cores.
+"""
