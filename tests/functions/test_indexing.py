@@ -109,6 +109,7 @@ def test_values_that_do_not_fit_are_refused():
         x[0] = None
 
 
+@pytest.mark.filterwarnings("ignore:this write went into")
 def test_a_write_reaches_neither_the_source_nor_a_recorded_graph():
     array = np.arange(4, dtype=np.float32)
     x = Tensor(array)
@@ -169,3 +170,44 @@ def test_a_mask_write_follows_the_data(device, mode):
 def test_jit_names_an_operation_whose_shape_depends_on_data(name, function):
     with pytest.raises(froog.TraceError, match=name):
         froog.jit(function)(froog.asarray([1, 0, 2]))
+
+
+def address(x):
+    return x.numpy().ctypes.data
+
+
+@pytest.mark.parametrize("key", [3, slice(2, 9, 3), [1, 1, 4], np.arange(10) > 6, (None, ..., -1)], ids=str)
+def test_a_write_copies_only_what_is_shared(key):
+    x, want = froog.zeros(10), np.zeros(10)
+    x[0] = want[0] = 1
+    before = address(x)
+    x[key] = want[key] = 2
+    assert address(x) == before and x.tolist() == want.tolist()
+    for share in (lambda: x[:], x.numpy, x.detach, lambda: x.numpy()[::-1], lambda: np.from_dlpack(x)):
+        other = share()
+        held = other.tolist()
+        x[key] = want[key] = want.max() + 1
+        assert other.tolist() == held and x.tolist() == want.tolist()
+
+
+def test_writes_in_place_keep_their_gradients():
+    def f(x, v):
+        y, rows = x * 2, froog.asarray([0, 0])
+        y[1] = v
+        y[2, 1:] = v[None, None, :1] * v[1]
+        y[rows, 1] = 5
+        rows += 1
+        z = y * y
+        y[0] = 0
+        return froog.sum(z) + froog.sum(y)
+
+    x, v, both = froog.random.normal((3, 4)), froog.random.normal(4), froog.grad(f, (0, 1))
+    for got, want in zip(both(x, v), froog.jit(both)(x, v)):
+        np.testing.assert_allclose(got.numpy(), want.numpy(), rtol=1e-5)
+
+
+def test_a_failed_write_changes_nothing():
+    x = froog.arange(4) + 0
+    with pytest.raises(IndexError, match="out of range"):
+        x[[0, 9]] = 7
+    assert x.tolist() == [0, 1, 2, 3]

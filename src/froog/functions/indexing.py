@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from froog.core.tensor import Tensor
 
 
-def _item(item: Any) -> Any:
+def key_part(item: Any) -> Any:
     """One part of a key as None, Ellipsis, a slice, an int, or an array or tensor of integers or booleans."""
     if item is None or item is ... or type(item) in (int, slice):
         return item
@@ -57,7 +57,7 @@ class _Key:
     """A key, worked out for a tensor of the shape `whole`."""
 
     def __init__(self, key: Any, whole: Shape) -> None:
-        items = [_item(item) for item in (key if isinstance(key, tuple) else (key,))]
+        items = [key_part(item) for item in (key if isinstance(key, tuple) else (key,))]
         spare, ellipses = len(whole) - sum(map(_width, items)), sum(item is ... for item in items)
         if spare < 0:
             raise IndexError(f"too many indices: {len(whole) - spare} for a tensor of shape {whole}")
@@ -249,9 +249,7 @@ def read(x: Tensor, index: Any) -> Tensor:
     return picks.to_result(P.gather(picks.flatten(region), cells, axis=picks.axis), picked)
 
 
-def written(x: Tensor, index: Any, values: Any) -> Tensor:
-    """What `x` becomes through `x[index] = values`."""
-    key = _Key(index, x.shape)
+def values_for(x: Tensor, values: Any) -> Tensor:
     if isinstance(values, tensors.Tensor):
         values = cast(values, x.dtype)
     else:
@@ -259,6 +257,12 @@ def written(x: Tensor, index: Any, values: Any) -> Tensor:
         values = x._scalar(values if hasattr(values, "_as_tensor") else np.array(values, x.dtype))
     if values.device != x.device:
         raise devices.DeviceError(f"indexing: the tensor is on {x.device} and the values on {values.device}")
+    return values
+
+
+def written(x: Tensor, index: Any, values: Any) -> Tensor:
+    """What `x` becomes through `x[index] = values`."""
+    key, values = _Key(index, x.shape), values_for(x, values)
     if not key.arrays:
         return key.with_region(x, _fitted(values, key.shape))._alias()
     picks, mask = _Picks(key), key.arrays[0]
@@ -278,7 +282,7 @@ def written(x: Tensor, index: Any, values: Any) -> Tensor:
 
 
 def _whole_numbers(name: str, indices: Any) -> Any:
-    index = _item(np.asarray(indices) if isinstance(indices, (int, np.integer)) else indices)
+    index = key_part(np.asarray(indices) if isinstance(indices, (int, np.integer)) else indices)
     if not _is_array(index) or index.dtype.kind == "b":
         raise IndexError(f"{name}: the indices must be integers; for a mask, write x[mask]")
     return index

@@ -12,6 +12,7 @@ from froog.core.dispatch import TraceError, context
 from froog.functions import (
     elementwise,
     exchange,
+    in_place,
     indexing,
     logic,
     lost_writes,
@@ -162,7 +163,7 @@ class Operators:
         return lost_writes.cut_from(self, indexing.read(self, index))
 
     def __setitem__(self: Any, index: Any, values: Any) -> None:
-        self._update("indexing", indexing.written(self, index, values))
+        self._update("indexing", in_place.written(self, index, values))
 
 
 class Protocols:
