@@ -9,7 +9,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from froog.compiler.interface import Backend
-from froog.compiler.views import as_strided, moved, strides_of
+from froog.compiler.views import address_length, as_strided, moved, strides_of
 from froog.core import primitives as P
 from froog.core.records import (
     REDUCTION,
@@ -17,6 +17,8 @@ from froog.core.records import (
 from froog.core.shapes import Shape
 from froog.support import strides as S
 from froog.transforms.graph import CONSTANT, COPY, INPUT, PICK, TAPS, Graph, Node, base
+
+_LONGEST_ADDRESS = 64  # terms; beyond it a copy is cheaper, and the source would grow exponentially
 
 
 def layout(graph: Graph, backend: Backend) -> Graph:
@@ -54,6 +56,8 @@ def layout(graph: Graph, backend: Backend) -> Graph:
         elif node.op is PICK:
             node.strides = S.dense(node.shape, node.inputs[0].params["layout"].results[node.params["index"]])
         elif node.is_view:
+            if node.inputs[0].is_view and address_length(node) > _LONGEST_ADDRESS:
+                node.inputs = (copy(node.inputs[0], None),)
             node.strides = _view_strides(node)
         elif node.op is not INPUT:
             free = node.op.kind == REDUCTION or old not in returned

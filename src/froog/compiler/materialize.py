@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from froog.compiler.views import address_length
 from froog.core import primitives as P
 from froog.core.records import (
     ELEMENTWISE,
@@ -13,6 +14,7 @@ from froog.transforms.graph import CONSTANT, INPUT, Graph, Node, base
 
 _LARGEST_FORMULA = 48  # nodes
 _LARGEST_RECOMPUTED = 16
+_MOST_TERMS = 256
 _SLOW = {P.power, P.random_bits, P.sin, P.cos, P.atan2, P.log1p, P.expm1, P.floor_divide, P.remainder}
 _TRIVIAL = {CONSTANT, P.iota, P.cast, P.negative, P.add, P.subtract, P.multiply, P.less, P.equal}
 
@@ -23,6 +25,7 @@ class Formula:
 
     inlined: frozenset[Node]
     sources: frozenset[Node]
+    terms: int = 1  # in its addresses; each view repeats all that is written out behind it
 
 
 def frozen_nodes(graph: Graph) -> set[Node]:
@@ -55,14 +58,16 @@ def materialize(graph: Graph, frozen: set[Node], most_buffers: int) -> dict[Node
     def formula_of(node: Node) -> Formula:
         parts = [formulas[base(x)] for x in node.inputs]
         inlined = frozenset([node]).union(*(part.inlined for part in parts))
-        return Formula(inlined, frozenset().union(*(part.sources for part in parts)))
+        direct = max((formulas[x].terms for x in node.inputs if not x.is_view), default=1)
+        viewed = sum(formulas[base(x)].terms * address_length(x) for x in node.inputs if x.is_view)
+        return Formula(inlined, frozenset().union(*(part.sources for part in parts)), direct + viewed)
 
     def store(node: Node) -> None:
         stored.add(node)
         formulas[node] = Formula(frozenset(), frozenset([node]))
 
     def worth_storing(node: Node, formula: Formula) -> bool:
-        if len(formula.inlined) > _LARGEST_FORMULA:
+        if len(formula.inlined) > _LARGEST_FORMULA or formula.terms > _MOST_TERMS:
             return True
         if not formula.sources and len(formula.inlined) <= _LARGEST_RECOMPUTED:
             return False

@@ -58,6 +58,19 @@ def as_strided(node: Node) -> tuple[Shape, int] | None:
     return strides, offset
 
 
+def address_length(view: Node) -> int:
+    """Roughly how many terms the address of a cell may have, when read through this chain of views."""
+    length = 1
+    while view.is_view:
+        (x,) = view.inputs
+        if view.op is P.reshape and view.size:  # each of the axes that it merges needs the whole address
+            length *= max((len(old) for old, _ in S.reshape_groups(x.shape, view.shape)), default=1)
+        elif view.op not in STRIDED:  # it is needed to read, and to see whether there is anything to read
+            length *= 2
+        length, view = length + (view.op is P.slice), x
+    return length
+
+
 def strides_of(node: Node) -> Shape:
     assert node.strides is not None
     return node.strides
