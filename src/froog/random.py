@@ -99,7 +99,9 @@ def uniform(
     dtype = _float_type("uniform", dtype)
     shape, device = _layout("uniform", shape, device, low, high)
     unit, low, high = promoted("uniform", _unit("uniform", shape, dtype, device), low, high)
-    return cast(unit * (high - low) + low, dtype)
+    drawn = cast(unit * (high - low) + low, dtype)
+    # What rounds up to the open end goes to the other, which rounding had left with half a share.
+    return P.where(drawn == cast(high, dtype), cast(low, dtype), drawn)
 
 
 def normal(

@@ -67,6 +67,18 @@ def _absolute(f: Formulas, x: Expr) -> Expr:
     return f("fabs", x) if is_float(x.dtype) else f("where", f("less", x, 0), f("negative", x), x)
 
 
+def _rint(f: Formulas, x: Expr) -> Expr:
+    """Halves go to the even neighbour."""
+    negative = f("less", x, 0)
+    size = f("where", negative, f("negative", x), x)
+    low = f("floor", size)
+    even = f("multiply", f("floor", f("multiply", low, 0.5)), 2)
+    excess, is_odd = f("subtract", size, low), f("less", even, low)
+    goes_up = f("bitwise_or", f("less", 0.5, excess), f("bitwise_and", f("equal", excess, 0.5), is_odd))
+    nearest = f("where", goes_up, f("add", low, 1), low)
+    return f("where", negative, f("negative", nearest), nearest)
+
+
 def _divmod(f: Formulas, a: Expr, b: Expr) -> tuple[Expr, Expr]:
     """Rounding down, as in Python. C rounds toward zero, and traps on integer division by 0 or -1."""
     by_zero = f("equal", b, 0)
@@ -134,6 +146,7 @@ _SPELLED_OUT: dict[str, Any] = {
     "minimum": _minimum,
     "absolute": _absolute,
     "relu": lambda f, x: f("where", f("less", x, 0), 0, x),
+    "rint": _rint,
     "floor_divide": lambda f, a, b: _divmod(f, a, b)[0],
     "remainder": lambda f, a, b: _divmod(f, a, b)[1],
     "power": _power,

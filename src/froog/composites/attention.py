@@ -56,7 +56,7 @@ def _valid(x: Tensor, rules: Rules) -> Tensor:
 
 
 def _scores(q: Tensor, k: Tensor, rules: Rules) -> Tensor:
-    scores, conditions = wide(_times(q, P.swap(k))) * rules.scale, []
+    scores, conditions = _times(wide(q), P.swap(wide(k))) * rules.scale, []
     if rules.mask is not None and rules.mask.dtype == dtypes.boolean:
         conditions.append(rules.mask)
     elif rules.mask is not None:
@@ -134,7 +134,7 @@ def _pull_softmax(
     mixed, peak, log_total = results
     weights = P.exp(_scores(P.barrier(q), k, rules) - peak - log_total)
     mean = P.sum(wide(g) * wide(mixed), axes=(3,))
-    return _dropped(weights, rules), weights * (_dropped(wide(_times(g, P.swap(v))), rules) - mean)
+    return _dropped(weights, rules), weights * (_dropped(_times(wide(g), P.swap(wide(v))), rules) - mean)
 
 
 @composite

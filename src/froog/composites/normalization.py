@@ -56,7 +56,9 @@ def _pooled(x: Tensor, groups: int) -> Tensor:
 def _moments(x: Tensor, axes: Shape, groups: int) -> tuple[Tensor, Tensor]:
     centre = _pooled(mean(x, axes), groups)
     centred = x - centre
-    return centre, _pooled(mean(centred * centred, axes), groups)
+    # The mean of large values is off by a rounding, which the same pass measures.
+    drift, square = (_pooled(mean(part, axes), groups) for part in (centred, centred * centred))
+    return centre + drift, P.maximum(square - drift * drift, x._scalar(0))
 
 
 def _is_uniform(weight: Tensor, axes: Shape) -> bool:

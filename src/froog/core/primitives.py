@@ -134,6 +134,11 @@ def floor(out: Result, x: Tensor) -> Pullbacks:
     return lambda g: g._filled(0)
 
 
+@primitive(np.rint)
+def rint(out: Result, x: Tensor) -> Pullbacks:
+    return lambda g: g._filled(0)
+
+
 @primitive(np.sqrt)
 def sqrt(out: Result, x: Tensor) -> Pullbacks:
     return lambda g: g / (out() * 2)
@@ -285,8 +290,13 @@ def overlap_add(out: Result, x: Tensor, stride: Shape, shape: Shape) -> Pullback
 @primitive(reference.gather, shapes.gather, LOOKUP)
 def gather(out: Result, x: Tensor, index: Tensor, axis: int) -> Pullbacks:
     """`index` has passed `check_index`, and has the shape of `x` on all other axes."""
-    shape = x.shape
-    return lambda g: scatter(g._filled(0, shape), index, g, axis=axis, add=True), None
+    shape, dtype = x.shape, x.dtype
+
+    def to_cells(g: Tensor) -> Tensor:
+        g = g.astype(dtypes.promote(dtype, dtypes.float32))  # in bfloat16, 256 + 1 is 256
+        return scatter(g._filled(0, shape), index, g, axis=axis, add=True).astype(dtype)
+
+    return to_cells, None
 
 
 @primitive(reference.scatter, shapes.given, SEQUENTIAL)

@@ -102,10 +102,10 @@ def windows(x: Array, size: Shape, stride: Shape) -> Array:
 
 
 def overlap_add(x: Array, stride: Shape, shape: Shape) -> Array:
-    out, n = np.zeros(shape, x.dtype), len(stride)
+    out, n = _wide(np.zeros(shape, x.dtype)), len(stride)
     for tap in np.ndindex(x.shape[-n:]):
         out[(..., *_slices(tap, stride, x.shape[-2 * n : -n])[:-1])] += x[(..., *tap)]
-    return out
+    return out.astype(x.dtype, copy=False)
 
 
 def _along(index: Array, axis: int) -> tuple[Array, ...]:

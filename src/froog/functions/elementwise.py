@@ -233,13 +233,7 @@ def round(x: Any, /) -> Tensor:
     [0.0, 2.0, 3.0]
     """
     x = tensor("round", x)
-    if not dtypes.is_float(x.dtype):
-        return x._alias()
-    size = P.where(x < 0, -x, x)
-    low = P.floor(size)
-    excess, odd = size - low, P.floor(low * 0.5) * 2 != low
-    nearest = P.where((excess > 0.5) | (excess == 0.5) & odd, low + 1, low)
-    return P.where(x < 0, -nearest, nearest)
+    return P.rint(x) if dtypes.is_float(x.dtype) else x._alias()
 
 
 def clip(x: Any, /, min: Any = None, max: Any = None) -> Tensor:

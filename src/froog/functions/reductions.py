@@ -113,6 +113,7 @@ def var(x: Any, /, axis: Axes = None, *, correction: float = 0, keepdims: bool =
     x, dtype = widened("var", x)
     axes = _axes("var", x, axis)
     centred = x - mean(x, axes, keepdims=True)
+    centred = centred - mean(centred.detach(), axes, keepdims=True)  # the first mean was rounded
     freedom = builtins.max(_count(x, axes) - correction, 0)
     return _finish(cast(_reduce(P.sum, centred * centred, axes) / freedom, dtype), axes, keepdims)
 

@@ -120,7 +120,13 @@ def uniform_(tensor: Tensor, a: float = 0.0, b: float = 1.0) -> Tensor:
 
     >>> weight = nn.init.uniform_(nn.Linear(2, 3).weight, -0.1, 0.1)
     """
-    return _draw(tensor, lambda: np.random.uniform(a, b, tensor.shape))
+
+    def draw() -> np.ndarray:
+        values = np.random.uniform(a, b, tensor.shape).astype(tensor.dtype)
+        values[values == np.asarray(b).astype(tensor.dtype)] = a  # rounding may have reached the open end
+        return values
+
+    return _draw(tensor, draw)
 
 
 def normal_(tensor: Tensor, mean: float = 0.0, std: float = 1.0) -> Tensor:

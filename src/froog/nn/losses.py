@@ -29,6 +29,11 @@ def _like(value: Any, x: Tensor) -> Tensor:
     return value.astype(x.dtype) if isinstance(value, Tensor) else x._scalar(value)
 
 
+def _weighed(weight: Tensor, values: Tensor) -> Tensor:
+    """The product, in which a weight of zero hides an infinity."""
+    return weight * P.where((weight == 0) & (P.absolute(values) == math.inf), values._scalar(0), values)
+
+
 def _classes(name: str, x: Tensor, weight: Any) -> tuple[int, Tensor | None]:
     """The axis of the classes, and their weights laid along it."""
     axis = min(x.ndim - 1, 1)
@@ -81,18 +86,18 @@ def cross_entropy(
     axis, weight = _classes(name, x, weight)
     shape = x.shape[:axis] + x.shape[axis + 1 :]
 
-    def against(chances: Any) -> Tensor:
+    def against(chances: Tensor) -> Tensor:
         chances = chances if weight is None else weight * chances
-        return -P.sum(softmax.log_softmax(x, axis=axis) * chances, axes=(axis,))
+        return -P.sum(_weighed(chances, softmax.log_softmax(x, axis=axis)), axes=(axis,))
 
     if target.shape == x.shape and dtypes.is_float(target.dtype):
         losses = against(target.astype(x.dtype) * (1 - smoothing) + smoothing / x.shape[axis])
         return _reduce(name, view(losses, *shape), reduction, source.dtype)
     labels, counted, shares = _labels(name, x, target, axis, weight, ignore_index)
     losses = softmax.label_loss(x, labels, axis=axis)[0]
-    losses = losses if weight is None else losses * shares
+    losses = losses if weight is None else _weighed(shares, losses)
     if smoothing:
-        losses = losses * (1 - smoothing) + against(smoothing / x.shape[axis])
+        losses = _weighed(x._scalar(1 - smoothing), losses) + against(x._scalar(smoothing / x.shape[axis]))
     return _reduce(
         name, view(P.where(counted, losses, x._scalar(0)), *shape), reduction, source.dtype, shares
     )
@@ -111,7 +116,7 @@ def nll_loss(
     target = tensor_like(target, x)
     axis, weight = _classes("nll_loss", x, weight)
     labels, counted, shares = _labels("nll_loss", x, target, axis, weight, ignore_index)
-    losses = P.where(counted, -P.gather(x, labels, axis=axis) * shares, x._scalar(0))
+    losses = P.where(counted, _weighed(shares, -P.gather(x, labels, axis=axis)), x._scalar(0))
     return _reduce("nll_loss", view(losses, *target.shape), reduction, source.dtype, shares)
 
 
@@ -204,8 +209,8 @@ def binary_cross_entropy_with_logits(
     name = "binary_cross_entropy_with_logits"
     x, target, dtype = _pair(name, x, target)
     positive = target if pos_weight is None else target * _like(pos_weight, x)
-    losses = (target - 1) * logsigmoid(-x) - positive * logsigmoid(x)
-    return _reduce(name, losses if weight is None else losses * _like(weight, x), reduction, dtype)
+    losses = _weighed(target - 1, logsigmoid(-x)) - _weighed(positive, logsigmoid(x))
+    return _reduce(name, losses if weight is None else _weighed(_like(weight, x), losses), reduction, dtype)
 
 
 def kl_div(x: Any, target: Any, *, reduction: str = "mean", log_target: bool = False) -> Tensor:
@@ -216,9 +221,9 @@ def kl_div(x: Any, target: Any, *, reduction: str = "mean", log_target: bool = F
     """
     x, target, dtype = _pair("kl_div", x, target)
     if log_target:
-        losses = P.exp(target) * (target - x)
+        losses = P.exp(target) * P.where(target == -math.inf, x._scalar(0), target - x)
     else:
-        losses = target * (P.log(P.where(target == 0, x._scalar(1), target)) - x)
+        losses = _weighed(target, P.log(P.where(target == 0, x._scalar(1), target)) - x)
     if reduction == "batchmean":
         return narrowed(_total(losses) / math.prod(x.shape[:1]), dtype)
     return _reduce("kl_div", losses, reduction, dtype)

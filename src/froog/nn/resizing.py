@@ -11,7 +11,8 @@ from froog.core import dtypes
 from froog.core import primitives as P
 from froog.core.shapes import Shape
 from froog.core.tensor import Tensor
-from froog.nn._checks import Size, floats, one_of, sizes, view
+from froog.functions.arguments import wide
+from froog.nn._checks import Size, floats, narrowed, one_of, sizes, view
 from froog.nn.module import Module
 
 
@@ -43,7 +44,8 @@ def _linear(x: Tensor, axis: int, count: int, step: float, align_corners: bool) 
     places = places.clip(0, last)
     low = places.astype(np.int64)
     share = along(x, axis, places - low, x.dtype)
-    return take_cells(x, axis, low) * (1 - share) + take_cells(x, axis, np.minimum(low + 1, last)) * share
+    before, after = take_cells(x, axis, low), take_cells(x, axis, np.minimum(low + 1, last))
+    return P.where(share == 0, before, before * (1 - share) + after * share)  # 0 * inf would be NaN
 
 
 def interpolate(
@@ -73,13 +75,14 @@ def interpolate(
             raise ValueError(f"interpolate: scale_factor {scale_factor} does not fit shape {x.shape}")
         size = [math.floor(room * factor) for room, factor in zip(extent, factors)]
     counts = sizes("interpolate", "the output size", size, len(extent))
+    x, dtype = x if mode == "nearest" else wide(x), x.dtype
     for i, (room, count) in enumerate(zip(extent, counts)):
         step = room / count if scale_factor is None else 1 / factors[i]
         if mode == "nearest":
             x = _nearest(x, i + 2, count, step)
         elif count != room:
             x = _linear(x, i + 2, count, step, bool(align_corners))
-    return x
+    return narrowed(x, dtype)
 
 
 class Upsample(Module):
