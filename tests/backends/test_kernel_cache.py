@@ -73,7 +73,7 @@ def test_reads_never_list_the_folder_and_writes_seldom(monkeypatch):
 def test_processes_trim_and_read_at_once(folder):
     script = """if True:
         import random
-        from froog.compiler import store
+        from froog.backends import store
         for number in random.choices(range(120), k=600):
             path, code = store.path_for(str(number), suffix=".so"), bytes([number]) * 20_000
             found = store.read(path)

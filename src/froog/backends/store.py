@@ -83,6 +83,9 @@ def _trim(folder: Path, most_blocks: int) -> None:
     for name in filter(_ENTRY.fullmatch, os.listdir(folder)):
         with suppress(OSError):  # another process is trimming too
             status = (folder / name).stat()
+            if name.endswith(".part") and time.time() - status.st_mtime > _STALE_SECONDS:
+                (folder / name).unlink()  # its writer was killed
+                continue
             entries.append((status.st_mtime_ns, _blocks(status.st_size), name))
     total = 0
     for _, blocks, name in sorted(entries, reverse=True):

@@ -23,10 +23,29 @@ _WAY_OUT = (
     "Install gcc or clang (`apt install gcc`, `xcode-select --install`), or `pip install ziglang`, "
     "or point CC at a compiler."
 )
+# Runs a command. If standard input closes first, as it does however Python dies, this ends the command
+# and removes the folder $0.
+_SUPERVISOR = """
+exec 3<&0
+{ read -r line <&3; trap '' TERM; kill 0; rm -rf "$0"; } >/dev/null 2>&1 &
+"$@" </dev/null
+status=$?
+{ kill -9 $!; wait; } 2>/dev/null
+exit $status
+"""
 
 
 def source(name: str) -> str:
     return (Path(__file__).parent / "c" / name).read_text(encoding="utf-8")
+
+
+def _works(compiler: str | None) -> bool:
+    """Without Xcode's tools, a Mac has a `cc` that only offers to install them."""
+    try:
+        line = [compiler or "", "-dumpversion"]
+        return subprocess.run(line, capture_output=True, stdin=subprocess.DEVNULL).returncode == 0
+    except OSError:
+        return False
 
 
 @functools.cache
@@ -38,12 +57,12 @@ def command() -> list[str]:
         if not shutil.which(asked[0]):
             raise DeviceError(f"CC names {asked[0]!r}, which was not found. {_WAY_OUT}")
         compiler = asked
-    elif found := next(filter(None, map(shutil.which, ("cc", "gcc", "clang"))), None):
+    elif found := next(filter(_works, map(shutil.which, ("cc", "gcc", "clang"))), None):
         compiler = [found]
     elif importlib.util.find_spec("ziglang"):
         compiler = [sys.executable, "-m", "ziglang", "cc"]
     else:
-        raise DeviceError(f"No C compiler was found. {_WAY_OUT}")
+        raise DeviceError(f"No C compiler was found that works. {_WAY_OUT}")
     on_x86 = platform.machine().lower() in ("x86_64", "amd64")
     native = ["-march=native", "-mprefer-vector-width=512"] if on_x86 else []
     return [*compiler, *native, *_FLAGS, *shlex.split(os.environ.get("FROOG_CFLAGS", ""))]
@@ -109,14 +128,16 @@ def _compile(text: str, flags: tuple[str, ...], target: Path) -> None:
     file.write_text(text, encoding="utf-8")
     line = [*command(), *flags, str(file), "-o", str(target), "-lm"]
     # In a session of its own, since a compiler that Ctrl-C had killed would be taken for a broken one.
-    done = subprocess.run(
-        line,
-        capture_output=True,
-        text=True,
-        errors="replace",
-        stdin=subprocess.DEVNULL,
-        start_new_session=True,
-    )
+    lifeline, our_end = os.pipe()
+    with open(lifeline, "rb"), open(our_end, "wb"):
+        done = subprocess.run(
+            ["/bin/sh", "-c", _SUPERVISOR, str(target.parent), *line],
+            capture_output=True,
+            text=True,
+            errors="replace",
+            stdin=lifeline,
+            start_new_session=True,
+        )
     if done.returncode or not target.exists():
         complaint = " ".join(done.stderr.strip().splitlines()[:6]) or f"exit status {done.returncode}"
         raise DeviceError(f"The C compiler {line[0]} failed ({complaint}). {_WAY_OUT}")
