@@ -59,7 +59,7 @@ def test_idx_folders_may_use_other_spellings(tmp_path):
     write_idx_set(tmp_path)
     expected = data.idx_folder(tmp_path)
     for path in list(tmp_path.iterdir()):
-        path.rename(tmp_path / f"emnist-{path.name.replace('-idx', '.idx').replace('t10k', 'test')}")
+        path.rename(tmp_path / f"kmnist-{path.name.replace('-idx', '.idx').replace('t10k', 'test')}")
     (tmp_path / "._train-images-idx3-ubyte").write_bytes(b"left by macOS")
     for found, wanted in zip(data.idx_folder(tmp_path), expected):
         np.testing.assert_array_equal(found, wanted)
@@ -173,3 +173,12 @@ def test_mistakes_with_batches_are_explained():
         data.batches(np.zeros(4), size=0)
     with pytest.raises(ValueError, match="4 rows.*not 5"):
         data.batches(np.zeros(5)).load_state_dict(data.batches(np.zeros(4)).state_dict())
+
+
+@pytest.mark.parametrize("prefix, axes", [("emnist-digits-", (0, 2, 1)), ("kmnist-", (0, 1, 2))])
+def test_only_emnist_is_transposed(tmp_path, prefix, axes):
+    images = np.arange(12, dtype=np.uint8).reshape(2, 2, 3)
+    for part in "train", "test":
+        (tmp_path / f"{prefix}{part}-images-idx3-ubyte").write_bytes(idx_bytes(images))
+        (tmp_path / f"{prefix}{part}-labels-idx1-ubyte").write_bytes(idx_bytes(np.uint8([0, 1])))
+    np.testing.assert_allclose(data.idx_folder(tmp_path).test_images[:, 0], images.transpose(axes) / 255)

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from app_support import photo, serving, write_crops
 from PIL import Image, ImageOps
+from support import need
 
 from froog import data
 from froog.data.preprocessing import preprocessing_like
@@ -189,3 +190,37 @@ def test_only_a_few_batches_are_decoded_ahead(folder):
     for count, _ in enumerate(data.batches(data.image_folder(folder, Counting((8, 8))), size=2), 1):
         assert len(decoded) <= 2 * (count + 2)
     assert len(decoded) == 20
+
+
+@pytest.mark.parametrize(
+    "values, options",
+    [
+        (np.float32([-0.01, 0.2, 1.01]), {}),
+        (np.float32([0, 51, 255]), {}),
+        (np.float32([1, 0.8, 0]), {"photometric": "miniswhite"}),
+        (np.uint16([65535, 52428, 0]), {"photometric": "miniswhite"}),
+        (np.uint8([255, 204, 0]), {"photometric": "miniswhite"}),
+        (np.int16([0, 6553, 32767]), {}),
+        (np.int32([0, 51, 255]), {}),
+        (np.uint32([0, 13107, 65535]), {}),
+    ],
+    ids=str,
+)
+def test_deep_tiffs(tmp_path, values, options):
+    need("tifffile").imwrite(tmp_path / "x.tif", values[None], **options)
+    assert data.load_image(tmp_path / "x.tif")[0, :, 0].tolist() == [0, 51, 255]
+
+
+@pytest.mark.parametrize(
+    "values, cause",
+    [
+        (np.float32([[0, 3]]), "values run from"),
+        (np.float32([[0, np.nan]]), "values run from"),
+        (np.uint32([[0, 2**32 - 1]]), "values run from"),
+        (np.ones((2, 2, 3), np.float32), "colour in floats"),
+    ],
+)
+def test_a_tiff_that_would_be_misread_is_refused(tmp_path, values, cause):
+    need("tifffile").imwrite(tmp_path / "x.tif", values, photometric="rgb" if values.ndim == 3 else None)
+    with pytest.raises(ValueError, match=cause):
+        data.load_image(tmp_path / "x.tif")

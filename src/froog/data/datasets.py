@@ -147,6 +147,8 @@ def _read_pair(images_path: Path, labels_path: Path) -> tuple[np.ndarray, np.nda
         )
     if labels.dtype.kind == "f" or labels.min() < 0 or labels.max() >= _MAX_CLASSES:
         raise ValueError(f"the labels in {labels_path} are not whole numbers from 0 to {_MAX_CLASSES - 1}")
+    if "emnist" in re.split(r"[^a-z]", images_path.name.lower()):  # it stores columns where MNIST has rows
+        images = images.swapaxes(1, 2)
     scaled = np.divide(images.transpose(0, 3, 1, 2), 255, dtype=np.float32, order="C")
     return scaled, labels.astype(np.int64)
 

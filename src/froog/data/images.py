@@ -26,7 +26,8 @@ _COMMON_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM")
 _OTHER_FORMATS = ("WEBP", "TIFF", "AVIF", "JPEG2000", "HEIF")
 _SUFFIXES = re.compile(r"\.(jpe?g|jpe|jfif|png|bmp|gif|p[bgpn]m|webp|tiff?|avif|jp2|hei[cf])", re.IGNORECASE)
 
-_ORIENTATION_TAG = 0x0112
+_BITS_TAG, _PHOTOMETRIC_TAG, _ORIENTATION_TAG, _SAMPLE_FORMAT_TAG = 258, 262, 274, 339
+_OVERSHOOT = 0.05  # of white; resampling takes floats a little beyond their range
 _TURNS = {
     2: "FLIP_LEFT_RIGHT",
     3: "ROTATE_180",
@@ -63,7 +64,7 @@ def open_image(source: Source, needed_side: int | None = None) -> Image:
             if needed_side:
                 image.draft(None, (needed_side, needed_side))
             image.load()
-            return to_rgb(_upright(image))
+            return _turned(to_rgb(image), image.getexif().get(_ORIENTATION_TAG, 1))
         except Exception as error:  # Pillow's decoders raise many kinds
             raise ValueError(f"cannot read {name}: {str(error) or type(error).__name__}") from None
 
@@ -107,11 +108,11 @@ def to_rgb(image: Image) -> Image:
     return image if image.mode == "RGB" else image.convert("RGB")
 
 
-def _upright(image: Image) -> Image:
+def _turned(image: Image, orientation: int) -> Image:
     """Pillow's exif_transpose also rewrites the other tags, and fails on those that cameras get wrong."""
     from PIL.Image import Transpose
 
-    turn = _TURNS.get(image.getexif().get(_ORIENTATION_TAG, 1))
+    turn = _TURNS.get(orientation)
     return image.transpose(Transpose[turn]) if turn else image
 
 
@@ -119,12 +120,23 @@ def _to_eight_bits(image: Image) -> Image:
     """Scale deep grey values, which Pillow's own conversion would clip to white."""
     import PIL.Image
 
-    values = np.asarray(image)
+    values, tags = np.asarray(image), getattr(image, "tag_v2", {})
     low, high = values.min(), values.max()
-    white = (1 if high <= 1 else 255) if image.mode == "F" else 65535
-    if not 0 <= low <= high <= white:
-        raise ValueError(f"its values run from {low} to {high}; save it with 8 or 16 bits a channel")
-    grey = np.rint(values * np.float32(255 / white)).astype(np.uint8)
+    bits, is_signed = tags.get(_BITS_TAG, (16,))[0], tags.get(_SAMPLE_FORMAT_TAG, (1,))[0] == 2
+    if image.mode == "F" or bits == 32:  # these have no agreed white: take the usual one that fits
+        whites = [1, *(white for white in (255, 65535) if high >= white / 16)]
+    else:
+        whites = [2 ** (bits - is_signed) - 1]
+    slack = _OVERSHOOT if image.mode == "F" else 0
+    white = next((white for white in whites if -slack * white <= low and high <= (1 + slack) * white), None)
+    if white is None:
+        raise ValueError(
+            f"its values run from {low} to {high}, which does not tell black and white; save it with 8 or 16 "
+            f"unsigned bits a channel"
+        )
+    grey = np.rint(values * np.float32(255 / white)).clip(0, 255).astype(np.uint8)
+    if tags.get(_PHOTOMETRIC_TAG) == 0:  # white is zero, which Pillow undoes only up to 8 bits
+        grey = 255 - grey
     if "transparency" in image.info:
         grey[values == image.info["transparency"]] = 255
     return PIL.Image.fromarray(grey)
@@ -148,6 +160,11 @@ def _identify(file: BinaryIO) -> Image:
             PIL.Image.MAX_IMAGE_PIXELS = pillows_limit
     if not start:
         raise ValueError("it is empty")
+    if start[:4] in (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"):
+        raise ValueError(
+            "it is a damaged TIFF, or a kind that Pillow does not read, such as colour in floats or 32 bits; "
+            "save it with 8 bits a channel"
+        )
     if start[4:] in (b"ftypheic", b"ftypheix", b"ftypmif1"):
         raise ValueError("Pillow does not read HEIC photos; export it as JPEG")
     raise ValueError("it is not a picture (JPEG, PNG, WebP, GIF, BMP, TIFF, AVIF, JPEG 2000 or PNM)")
