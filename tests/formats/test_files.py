@@ -1,9 +1,11 @@
 import collections
+import io
 import json
 import os
 import pickle
 import subprocess
 import sys
+import tarfile
 import zipfile
 from pathlib import Path
 
@@ -261,3 +263,39 @@ def test_loading_needs_about_the_size_of_the_file(path, kind):
     write(kind, {"big": torch.ones(12_000_000), "small": torch.ones(1_000_000)}, path)
     used = int(subprocess.check_output([sys.executable, "-c", MEASURE, path]))
     assert 0.8 < used / path.stat().st_size < 1.15
+
+
+def test_a_file_with_a_buffer_and_without_checksums(path):
+    torch.serialization.set_crc32_options(False)
+    try:
+        torch.save({"count": torch.nn.Buffer(torch.arange(3.0))}, path)
+    finally:
+        torch.serialization.set_crc32_options(True)
+    assert froog.load(path)["count"].tolist() == [0, 1, 2]
+
+
+def test_pytorchs_tar_format(path):
+    """PyTorch no longer writes it, but still reads it."""
+
+    def pickled(*values):
+        return b"".join(pickle.dumps(value, 2) for value in values)
+
+    # {"w": tensor 9, "p": Parameter with tensor 9 as its state}
+    tensor, parameter = b"X\x01\0\0\x009Q", b"ctorch.nn.parameter\nParameter\n)\x81("
+    members = {
+        "sys_info": pickled({}),
+        "pickle": b"\x80\x02}(U\x01w" + tensor + b"U\x01p" + parameter + tensor + b"NN\x88\x89tbu.",
+        "tensors": pickled(1, (9, 8, torch.FloatTensor)) + np.int64([2, 2, 3, 1, 2, 1]).tobytes(),
+        "storages": pickled(1, (7, "cpu", torch.FloatStorage))
+        + np.int64(10).tobytes()
+        + np.arange(10, dtype=np.float32).tobytes()
+        + pickled([(8, 7, 2, 8)]),
+    }
+    with tarfile.open(path, "w") as archive:
+        for name, content in members.items():
+            entry = tarfile.TarInfo(name)
+            entry.size = len(content)
+            archive.addfile(entry, io.BytesIO(content))
+    got, want = froog.load(path), torch.load(path, weights_only=False)
+    assert got["w"].tolist() == want["w"].tolist() == [[3, 5, 7], [4, 6, 8]]
+    assert got["p"].tolist() == want["p"].tolist()

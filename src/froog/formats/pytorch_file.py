@@ -1,9 +1,11 @@
-"""PyTorch's two file formats, read without PyTorch. Both are a pickle, and raw storages that it refers to."""
+"""PyTorch's file formats, read without PyTorch. Each is a pickle, and raw storages that it refers to."""
 
 from __future__ import annotations
 
 import io
 import os
+import struct
+import tarfile
 import zipfile
 from dataclasses import dataclass
 from typing import Any, BinaryIO
@@ -96,6 +98,10 @@ _NAMES: dict[str, Any] = {
     "torch._utils._rebuild_tensor": Maker(_tensor),
     "torch._utils._rebuild_tensor_v2": Maker(_tensor),
     "torch._utils._rebuild_tensor_v3": Maker(_typed_tensor),
+    "torch.Tensor": "a class of tensors",
+    **{f"torch.{where}{kind}Tensor": "a class of tensors" for kind in _STORAGES for where in ("", "cuda.")},
+    "torch.nn.parameter.Parameter": Maker(lambda tensor=None, *_: Tensor([]) if tensor is None else tensor),
+    "torch._tensor._rebuild_from_type_v2": Maker(lambda maker, _, arguments, state: maker.make(*arguments)),
     "torch._utils._rebuild_parameter": Maker(lambda tensor, *_: tensor),
     "torch._utils._rebuild_parameter_with_state": Maker(lambda tensor, *_: tensor),
 }
@@ -115,6 +121,9 @@ def read_zip(file: BinaryIO) -> Any:
             raise ValueError("a part of it is larger than the file; it is damaged or cut short")
         if sum(sizes.values()) > _MAX_EXPANSION * room:
             raise ValueError(f"it claims to unpack to more than {_MAX_EXPANSION} times its size")
+        if not any(entry.CRC for entry in archive.infolist()):  # saved after set_crc32_options(False)
+            for entry in archive.infolist():
+                del entry.CRC  # zipfile then checks none
         storages, program = _Storages(sum(sizes.values())), archive.read(pickles[0])
         state = unpickle(io.BytesIO(program), len(program), _NAMES, storages.find)
         if f"{root}byteorder" in sizes and archive.read(f"{root}byteorder") == b"big":
@@ -144,3 +153,34 @@ def read_legacy(file: BinaryIO) -> Any:
             raise ValueError(f"storage {key!r} is cut short or has the wrong size")
         fill(storages.arrays[key], file)
     return state
+
+
+def read_tar(file: BinaryIO) -> Any:
+    """The format until 2017: storages, tensors and the pickle are members of an archive."""
+    size = os.fstat(file.fileno()).st_size
+    storages, found = _Storages(size), dict[int, Any]()
+    with tarfile.open(fileobj=file, mode="r:") as archive:
+        members = {entry.name: archive.extractfile(entry) for entry in archive if entry.isfile()}
+        if not {"storages", "tensors", "pickle"} <= members.keys():
+            raise ValueError("it is a tar archive, but not one that torch.save wrote; unpack it first")
+
+        def following(part: Any) -> Any:
+            return unpickle(part, size, _NAMES, lambda key: found[int(key)])
+
+        def numbers(part: Any, count: int) -> tuple[int, ...]:
+            return struct.unpack(f"<{count}q", part.read(min(8 * count, size)))
+
+        part: Any = members["storages"]
+        for _ in range(following(part)):
+            key, place, dtype = following(part)
+            found[key] = storages.find(("storage", dtype, str(key), place, *numbers(part, 1)))
+            fill(found[key].array, part)
+        for key, whole, start, length in following(part):
+            found[key] = _Storage(found[whole].array[start : start + length])
+        part = members["tensors"]
+        for _ in range(following(part)):
+            key, storage, _ = following(part)
+            ndim = numbers(part, 1)[0] & 0xFFFFFFFF  # the upper half was never set
+            shape, strides, (offset,) = numbers(part, ndim), numbers(part, ndim), numbers(part, 1)
+            found[key] = _tensor(found[storage], offset, shape, strides)
+        return following(members["pickle"])

@@ -27,7 +27,12 @@ def read(path: str | os.PathLike[str]) -> Any:
             return safetensors_file.read(file, path)
         from froog.formats import pytorch_file
 
-        return pytorch_file.read_zip(file) if kind == "zip" else pytorch_file.read_legacy(file)
+        readers = {
+            "zip": pytorch_file.read_zip,
+            "legacy": pytorch_file.read_legacy,
+            "tar": pytorch_file.read_tar,
+        }
+        return readers[kind](file)
 
 
 def read_index(path: str | os.PathLike[str]) -> dict[str, Stored] | None:
@@ -58,7 +63,7 @@ def _opened(path: str | os.PathLike[str]) -> Iterator[tuple[BinaryIO, str]]:
 
 
 def _kind(file: BinaryIO) -> str:
-    start = file.read(32)
+    start = file.read(262)
     file.seek(0)
     if start[8:9] == b"{" and start[4:8] == bytes(4):
         return "safetensors"
@@ -66,6 +71,8 @@ def _kind(file: BinaryIO) -> str:
         return "zip"
     if start.startswith(b"\x80"):
         return "legacy"
+    if start[257:] == b"ustar":
+        return "tar"
     for mark, what in _LOOKALIKES.items():
         if start.lstrip().lower().startswith(mark):
             raise ValueError(f"it is {what}")

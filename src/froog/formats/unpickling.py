@@ -140,7 +140,7 @@ def unpickle(file: BinaryIO, size: int, names: dict[str, Any], persistent: Calla
             stack.append(find(*argument.split(" ", 1)))
         elif code == "STACK_GLOBAL":
             stack[-2:] = [find(*stack[-2:])]
-        elif code == "REDUCE" and type(stack[-2]) is Maker and type(stack[-1]) is tuple:
+        elif code in ("REDUCE", "NEWOBJ") and type(stack[-2]) is Maker and type(stack[-1]) is tuple:
             copied += sum(len(value) for value in stack[-1] if type(value) in (*_BRANCHES, str))
             if copied > 4 * size:
                 raise ValueError("its pickle copies the same values over and over")
@@ -149,6 +149,9 @@ def unpickle(file: BinaryIO, size: int, names: dict[str, Any], persistent: Calla
             stack.append(persistent(stack.pop()))
         elif code == "BUILD" and type(stack[-2]) is dict:
             stack.pop()  # the attributes of a state_dict: version numbers of PyTorch's layers
+        elif code == "BUILD" and type(stack[-2]) is Tensor and type(stack[-1][0]) is Tensor:
+            values = stack.pop()[0]  # early versions made a parameter first, and filled it afterwards
+            stack[-1].data = values
         elif code not in ("PROTO", "FRAME", "STOP"):
             raise ValueError(
                 f"its pickle is damaged, or holds more than tensors and plain containers ({code})"
