@@ -37,6 +37,11 @@ RANK, SIZE = distributed.rank(), distributed.size()
 MODES = (lambda function: function, froog.jit)
 
 
+def collectives_in_pieces(device):
+    with mock.patch("froog.distributed.collectives._MOST_BYTES", 16):
+        collectives(device)
+
+
 def collectives(device):
     def exchange(x):
         distributed.barrier()

@@ -165,3 +165,7 @@ def test_train_saves_when_one_rank_is_told_to_stop(workplace):
 def test_train_reports_an_error_once(workplace):
     status, _, err = run(2, *TRAIN, "--data=set", "--batch-size=1")
     assert status == 1 and err.count("cannot share a batch of 1") == 1 and "Traceback" not in err
+
+
+def test_what_is_too_large_for_one_count_goes_in_pieces():
+    passes(2, "collectives_in_pieces", "cpu")

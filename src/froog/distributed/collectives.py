@@ -20,6 +20,7 @@ from froog.distributed import job
 from froog.functions.arguments import tensor
 
 _REDUCTIONS = ("sum", "mean", "max", "min")
+_MOST_BYTES = 2**30  # in one call: before MPI 4, a count is a 32-bit int
 
 
 @dataclass(frozen=True)
@@ -57,16 +58,20 @@ class Exchange:
         """A compiled CPU program calls this on its own memory."""
         ranks, source, target = job.current(), inputs[0].reshape(-1), outputs[0].reshape(-1)
         ranks.meet(str(self))
-        if not source.size:
-            return
-        if self.kind == "all_reduce":
-            ranks.world.Allreduce(source, target)
-        elif self.kind == "all_gather":
-            ranks.world.Allgather(source.view(np.uint8), target.view(np.uint8))
-        else:
-            if ranks.rank == self.root:
-                target[:] = source
-            ranks.world.Bcast(target.view(np.uint8), self.root)
+        step = max(_MOST_BYTES // (source.itemsize * ranks.size), 1)
+        for start in range(0, source.size, step):
+            ours = source[start : start + step]
+            theirs = target.reshape(-1, source.size)[:, start : start + step]  # a row for each rank, or one
+            if self.kind == "all_reduce":
+                ranks.world.Allreduce(ours, theirs[0])
+            elif self.kind == "all_gather":
+                gathered = np.ascontiguousarray(theirs)
+                ranks.world.Allgather(ours.view(np.uint8), gathered.view(np.uint8))
+                theirs[:] = gathered
+            else:
+                if ranks.rank == self.root:
+                    theirs[0] = ours
+                ranks.world.Bcast(theirs[0].view(np.uint8), self.root)
 
     def enqueue(self, gpu: Any, source: int, target: int) -> bool:
         """Queue the exchange between two addresses on a GPU. False if it has to go through the host."""
