@@ -150,7 +150,7 @@ def test_scikit_learns_own_checks(kind):
     failed = {result["check_name"] for result in results if result["status"] == "failed"}
     # Draws and leaf sizes count rows, not weights; and a column of targets is taken without a warning.
     assert len(results) > 40
-    assert failed <= {"check_sample_weight_equivalence_on_dense_data", "check_supervised_y_2d"}
+    assert failed <= {"check_sample_weight_equivalence_on_dense_data"}
 
 
 def test_pipelines_and_searches():
@@ -385,3 +385,10 @@ def test_bad_input_is_named_and_leaves_the_model_whole(kind):
 def test_bad_parameters(kind, params):
     with pytest.raises(ValueError, match=f"{kind.__name__}.*{next(iter(params))}"):
         kind(**params).fit(*table(kind))
+
+
+@pytest.mark.parametrize("kind, count", [(RandomForestRegressor, 2), (GradientBoostingRegressor, 3)])
+def test_a_share_of_the_features_rounds_as_in_scikit_learn(kind, count):
+    x, y = np.random.rand(200, 5), np.random.rand(200)
+    share, whole = (small(kind, max_features=n).fit(x, y).predict(x) for n in (0.5, count))
+    np.testing.assert_array_equal(share, whole)

@@ -88,6 +88,7 @@ class Boosting(Estimator):
     validation_fraction: int | float | None
     n_iter_no_change: int
     tol: float
+    _rounds_features_up = True
 
     def fit(
         self: Model,

@@ -6,6 +6,7 @@ import inspect
 import math
 import os
 import sys
+import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeVar
 
@@ -41,6 +42,7 @@ class Estimator:
 
     n_features_in_: int
     feature_importances_: np.ndarray
+    _rounds_features_up = False  # scikit-learn rounds a share down in forests, and up in boosting
     _trees: Trees
     _baseline: np.ndarray  # (outputs,), to which the trees' leaves are added
 
@@ -113,6 +115,12 @@ class Estimator:
         if (names := checks.column_names(X)) is not None:
             vars(draft)["feature_names_in_"] = names
         target, weight = draft._encode(y, checks.weights(sample_weight, len(x), f"{at} sample_weight"))
+        if np.asarray(y).ndim == 2:
+            warnings.warn(
+                "A column-vector y was passed when a 1d array was expected; give y.ravel()",
+                getattr(sys.modules.get("sklearn.exceptions"), "DataConversionWarning", UserWarning),
+                stacklevel=3,
+            )
         draft._train(x, target, weight, checks.generator(f"{at} random_state", self.random_state), **more)
         self.__dict__ = vars(draft)
         return self
@@ -136,7 +144,9 @@ class Estimator:
             drawn = named[self.max_features]
         else:
             name = f"{at} max_features, if not 'sqrt' or 'log2',"
-            drawn = checks.portion(name, self.max_features, features, high=features, up=False)
+            drawn = checks.portion(
+                name, self.max_features, features, high=features, up=self._rounds_features_up
+            )
         min_leaf = checks.portion(f"{at} min_samples_leaf", self.min_samples_leaf, rows)
         return Rules(
             max_leaves=rows if self.max_leaf_nodes is None else self._whole("max_leaf_nodes", 2),
