@@ -168,6 +168,21 @@ def test_linear_layers_with_few_rows_or_columns(seed, shape, frozen, dtype, any_
     np.testing.assert_array_equal(found.numpy(), np.einsum("ik,jk->ij", x, w) + 1, strict=True)
 
 
+@pytest.mark.parametrize("dtype", [froog.bfloat16, froog.float16])
+@pytest.mark.parametrize("seed", range(16))
+def test_weights_of_16_bits_are_read_as_they_are_stored(seed, dtype, any_threads):
+    rng = np.random.default_rng(seed)
+    rows, (depth, columns) = [1, 3, 20, 301][seed % 4], rng.choice([7, 130, 259, 603], 2)
+    x, w = rng.integers(-9, 10, (rows, depth)).astype(np.float32), rng.integers(-9, 10, (depth, columns))
+    by_columns = seed % 8 < 4
+    weight = froog.asarray((w.T if by_columns else w).astype(dtype, order="C"))
+    product = froog.jit(lambda x: x @ (weight.T if by_columns else weight), frozen=True)
+    np.testing.assert_array_equal(product(Tensor(x)).numpy(), x @ w)
+    assert not product._programs.last.plan.setup
+    narrow = froog.asarray(x.astype(dtype)) @ (weight.T if by_columns else weight)
+    np.testing.assert_array_equal(narrow.numpy(), (x @ w).astype(dtype), strict=True)
+
+
 @pytest.mark.parametrize("axes", [(0, 1, 3, 2), (0, 2, 3, 1), (3, 1, 0, 2), (2, 3, 1, 0)])
 def test_transposes_with_ragged_blocks(axes, mode):
     x = np.random.default_rng(0).standard_normal((3, 70, 19, 131), np.float32)

@@ -72,7 +72,7 @@ def materialize(graph: Graph, frozen: set[Node], most_buffers: int) -> dict[Node
         if not formula.sources and len(formula.inlined) <= _LARGEST_RECOMPUTED:
             return False
         if node in frozen and not users[node] <= frozen:
-            return True
+            return not all(map(_widens, formula.inlined))  # 16-bit weights stay 16 bits
         if node not in repeated and len(users[node]) == 1:
             return False
         if len(formula.inlined) > _LARGEST_RECOMPUTED or any(x.op in _SLOW for x in formula.inlined):
@@ -107,7 +107,7 @@ def materialize(graph: Graph, frozen: set[Node], most_buffers: int) -> dict[Node
             store(node)
         elif not worth_storing(node, formula):
             formulas[node] = formula
-        elif _widens(node) and node.inputs[0] not in stored:
+        elif _widens(node) and not node.inputs[0].is_view and node.inputs[0] not in stored:
             store(node.inputs[0])  # the same numbers in fewer bytes
             formulas[node] = formula_of(node)
         else:
@@ -124,9 +124,7 @@ def _in_order(graph: Graph, stored: set[Node]) -> dict[Node, frozenset[Node]]:
 
 
 def _widens(node: Node) -> bool:
-    if node.op is not P.cast or node.inputs[0].is_view:
-        return False
-    return node.dtype.itemsize > node.inputs[0].dtype.itemsize
+    return node.op is P.cast and node.dtype.itemsize > node.inputs[0].dtype.itemsize
 
 
 def _repeats(view: Node) -> bool:

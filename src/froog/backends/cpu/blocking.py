@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from typing import Any
 
 from froog.backends.cpu import native, threads
-from froog.backends.cpu.handwritten import Arguments
+from froog.backends.cpu.handwritten import Arguments, storage_kind
 from froog.compiler.plan import Call, View
 from froog.core.dtypes import DType
 from froog.core.records import (
@@ -65,6 +66,7 @@ def packing(call: Call, dtype: DType) -> Arguments:
         row_block,
         call.params["row_taps"],
         call.params["column_taps"],
+        storage_kind(call.inputs[0].storage.dtype),
     ]
     return Arguments(sizes, batches * panels * blocks(rows, row_block))
 
@@ -111,12 +113,32 @@ def _share(panels: int, usual: int, team: int) -> int:
     return blocks(panels, team * max(1, round(panels / (usual * team))))
 
 
+def _deep_blocks(batches: int, rows: int, columns: int, width: int) -> tuple[int, int]:
+    """The rows and columns of a block that fetches both operands anew for each piece of the depth.
+
+    Large blocks fetch the least for their work, and many small ones leave no thread idle.
+    """
+    team = threads.count()
+
+    def cost(block: tuple[int, int]) -> float:
+        tasks = batches * blocks(rows, block[0]) * blocks(columns, block[1])
+        return (blocks(tasks, team) + 0.25 * (team > 1)) * (block[0] + 16) * (block[1] + 16)
+
+    heights = {_even_block(rows, MOST_UNPACKED_ROWS // n, _TILE_ROWS) for n in (1, 2, 3, 4, 6, 8)}
+    widths = {_even_block(columns, 64 * n, width) for n in (1, 2, 3, 4)}
+    return min(itertools.product(sorted(heights), sorted(widths)), key=cost)
+
+
 def matmul(call: Call, dtype: DType) -> Arguments:
     (a, b), columns, packed = call.inputs, call.outputs[0].shape[-1], call.params["packed"]
     batches, (rows, depth), width = a.shape[0] * a.shape[1], a.shape[2:], panel_width(columns, dtype)
     is_transposed = a.strides[3] != 1
     deepest = _TURNED_DEPTH if is_transposed else _DEPTH
-    if packed:
+    is_deep = rows >= 64 and depth > (_DEPTH // 2 if is_transposed else _DEPTH)
+    if is_deep or rows > MOST_UNPACKED_ROWS and not packed:
+        (row_block, column_block), bands = _deep_blocks(batches, rows, columns, width), 1
+        deepest = _TURNED_DEPTH if is_transposed else _DEPTH // 2
+    elif packed:
         run = 2 * deepest if is_transposed else deepest  # the next piece is fetched beside this one
         (row_block, column_block, bands), _ = _result_blocks(batches, rows, columns, depth, dtype, run)
     else:
@@ -132,11 +154,11 @@ def matmul(call: Call, dtype: DType) -> Arguments:
             deepest = 16 if column_block > width else 64
         elif depth <= _DEPTH // 2 and panels >= 2 * team:  # the epilogue counts: give it long rows
             column_block = _even_block(columns, min(4, panels // (2 * team)) * width, width)
-        elif depth > _DEPTH // 2 and is_transposed:  # rows that a task has turned should serve many columns
-            column_block = width * _share(panels, 3, blocks(team, batches))
     depth_block = _even_block(depth, deepest, 8)
     right = [1, 1, depth, columns, 0, 0, 0, 0] if packed else _matrices(b)
-    sizes = [*_matrices(a), *right, width, 0, 1, 1, row_block, column_block, bands, depth_block, packed]
+    sizes = [*_matrices(a), *right, width, 0, 1, 1, storage_kind(b.storage.dtype)]
+    fetches = a.storage.nbytes + b.storage.nbytes > _PANEL_BYTES
+    sizes += [row_block, column_block, bands, depth_block, packed, fetches]
     tasks = batches * bands * blocks(blocks(rows, bands), row_block) * blocks(columns, column_block)
     turned_cells = row_block // _TILE_ROWS * 8 * (depth_block + 2)
     cells = (row_block + depth_block) * column_block + turned_cells

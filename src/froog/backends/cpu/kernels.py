@@ -16,7 +16,16 @@ from froog.core.dtypes import DType, is_float
 from froog.core.records import Op
 from froog.support.strides import CHANNELS_LAST
 
-_TILES = ("tile.h", "matmul.c", "conv.c", "winograd.c", "winograd_weight.c", "depthwise.c")
+_TILES = (
+    "math.h",
+    "tile.h",
+    "lanes.h",
+    "matmul.c",
+    "conv.c",
+    "winograd.c",
+    "winograd_weight.c",
+    "depthwise.c",
+)
 _ROW_MAJOR = (0, 1, 2, 3)
 _CONVOLUTION = Layout([CHANNELS_LAST, _ROW_MAJOR], [CHANNELS_LAST], epilogue=True)
 _WINOGRAD = Layout([CHANNELS_LAST, _ROW_MAJOR, _ROW_MAJOR], [CHANNELS_LAST], epilogue=True)
@@ -28,7 +37,7 @@ def _tiles(
     op: Op, function: str, layout: Layout, arguments: Callable[[Call, DType], handwritten.Arguments]
 ) -> HeavyKernel:
     def launches(call: Call, walker: Walker) -> list[Launch]:
-        dtype = call.inputs[0].storage.dtype
+        dtype = call.outputs[0].storage.dtype
         return [handwritten.launch(call, Library(_TILES, dtype), function, arguments(call, dtype))]
 
     return HeavyKernel([op], layout=layout, launches=launches)

@@ -10,7 +10,9 @@ from typing import Any
 
 from froog.backends.cpu import blocking, native, threads
 from froog.backends.cpu.blocking import MOST_UNPACKED_ROWS, blocks, panel_width, weight_blocks
+from froog.backends.cpu.handwritten import as_stored
 from froog.compiler.heavy import convolution_shapes
+from froog.compiler.render import is_half
 from froog.compiler.simplify import Builder
 from froog.core import dtypes
 from froog.core import primitives as P
@@ -38,10 +40,11 @@ def widened(call: Node, build: Builder) -> Node:
 
 def _pack(build: Builder, b: Node, row_taps: int = 1, column_taps: int = 1) -> Node:
     *batch, rows, columns = b.shape
-    width = panel_width(columns, b.dtype)
+    dtype = dtypes.promote(b.dtype, dtypes.float32)
+    width = panel_width(columns, dtype)
     shape = (math.prod(batch), blocks(columns, width), rows, width)
     return build.add(
-        Node(blocking.PACK, (b,), shape, b.dtype, {"row_taps": row_taps, "column_taps": column_taps})
+        Node(blocking.PACK, (b,), shape, dtype, {"row_taps": row_taps, "column_taps": column_taps})
     )
 
 
@@ -52,14 +55,19 @@ def _two_batch_axes(build: Builder, x: Node) -> Node:
 
 def _is_large_and_transposed(b: Node) -> bool:
     """As a linear layer's weight is. For one row, `dot_products` then beats a generated reduction."""
-    is_large = min(b.shape[-2:]) >= 128 and math.prod(b.shape[-2:]) >= _UNCACHED_CELLS
+    is_large = min(b.shape[-2:]) >= 128 and (is_half(b.dtype) or math.prod(b.shape[-2:]) >= _UNCACHED_CELLS)
     return is_large and b.op is P.permute and base(b).op is INPUT
+
+
+def _is_transposed(a: Node) -> bool:
+    """As in a weight's gradient, whose other operand is as large as the activations."""
+    return a.op is P.permute and a.params["axes"][-1] != len(a.shape) - 1
 
 
 def rewrite_matmul(call: Node, build: Builder) -> Node:
     a, b = call.inputs
-    *batch, rows, columns = call.shape
-    if rows == 1 and not _is_large_and_transposed(b) or columns == 1 or not dtypes.is_float(call.dtype):
+    (*batch, rows, columns), stored = call.shape, as_stored(b, build)
+    if rows == 1 and not _is_large_and_transposed(stored) or columns == 1 or not dtypes.is_float(call.dtype):
         # Each cell of the matrix is used once, so packing it would cost more than the product.
         space = (*batch, rows, a.shape[-1], columns)
         a = build.op(P.broadcast, build.op(P.reshape, a, shape=(*a.shape, 1)), shape=space)
@@ -67,8 +75,11 @@ def rewrite_matmul(call: Node, build: Builder) -> Node:
         return build.op(
             P.reshape, build.op(P.sum, build.op(P.multiply, a, b), axes=(len(space) - 2,)), shape=call.shape
         )
-    packed = rows > MOST_UNPACKED_ROWS or rows > 1 and base(b) in build.frozen
-    a, b = _two_batch_axes(build, a), _two_batch_axes(build, b)
+    if base(stored) in build.frozen:  # packed once and for all, unless the copy would be wider
+        packed = rows > 1 and stored is b
+    else:
+        packed = rows > MOST_UNPACKED_ROWS and not _is_transposed(a)
+    a, b = _two_batch_axes(build, a), _two_batch_axes(build, stored)
     params = {"flops": 2 * call.size * a.shape[-1], "packed": packed}
     return build.add(
         Node(blocking.MATMUL, (a, _pack(build, b) if packed else b), call.shape, call.dtype, params)

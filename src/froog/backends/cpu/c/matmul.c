@@ -5,21 +5,16 @@ typedef struct {
   int64_t batches, inner_batches, rows, columns, outer_step, inner_step, row_step, column_step;
 } Matrices;
 
-INLINE const real *matrix(const real *cells, const Matrices *m, int64_t batch) {
-  return cells + batch / m->inner_batches * m->outer_step + batch % m->inner_batches * m->inner_step;
+INLINE int64_t start_of(const Matrices *m, int64_t batch) {
+  return batch / m->inner_batches * m->outer_step + batch % m->inner_batches * m->inner_step;
 }
 
 // Filters come as (channel, tap) and are used as (tap, channel), along the rows or along the columns.
 typedef struct {
   Matrices b;
-  int64_t width, row_block, row_taps, column_taps;
+  int64_t width, row_block, row_taps, column_taps, stored;
 } Packing;
 
-#if defined(__clang__) || __GNUC__ >= 12
-#define SHUFFLE(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
-#else
-#define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (__typeof__(a < b)){__VA_ARGS__})
-#endif
 #define PAIRS(a, b, low, high) \
   eight low = SHUFFLE(a, b, 0, 8, 1, 9, 4, 12, 5, 13), high = SHUFFLE(a, b, 2, 10, 3, 11, 6, 14, 7, 15);
 #define QUADS(a, b, low, high) \
@@ -37,8 +32,26 @@ INLINE void transpose_eight(real *const *to, int64_t column, const real *from, i
   HALVES(q0, q4, 0) HALVES(q1, q5, 1) HALVES(q2, q6, 2) HALVES(q3, q7, 3)
 }
 
-// Packs rows `top` to `bottom` of the panel that starts at column `first`. Row 0 belongs at `target`.
-static void pack_panel(const Packing *p, real *target, const real *source, int64_t first, int64_t top, int64_t bottom) {
+// For a matrix that lies column by column, as a linear layer's weight does. The last square overlaps.
+INLINE void pack_squares(const Stored stored, real *to, int64_t width, const void *from, int64_t step, int64_t rows,
+                         int64_t columns) {
+  for (int64_t left = 0; left < columns; left += LANES)
+    for (int64_t next = 0; next < rows; next += LANES) {
+      const int64_t row = MIN(next, rows - LANES);
+      vector square[LANES];
+      UNROLLED for (int i = 0; i < LANES; i++) square[i] = read_vector(from, MIN(left + i, columns - 1) * step + row, stored);
+      transpose_square(square);
+      UNROLLED for (int i = 0; i < LANES; i++) AT(to + (row + i) * width + left) = square[i];
+    }
+}
+
+INLINE void pack_lines(const Stored stored, real *to, int64_t width, const void *from, const Matrices *m, int64_t rows,
+                       int64_t columns) {
+  for (int64_t row = 0; row < rows; row++)
+    read_line(stored, to + row * width, cell_at(from, row * m->row_step, stored), m->column_step, columns);
+}
+
+static void pack_reals(const Packing *p, real *target, const real *source, int64_t first, int64_t top, int64_t bottom) {
   const Matrices *m = &p->b;
   const int64_t columns = MIN(p->width, m->columns - first);
   if (p->row_taps * p->column_taps == 1 && m->column_step == 1) {
@@ -81,22 +94,36 @@ static void pack_panel(const Packing *p, real *target, const real *source, int64
   }
 }
 
+// Packs rows `top` to `bottom` of the panel that starts at column `first`. Row 0 belongs at `target`.
+static void pack_panel(const Packing *p, real *target, const void *source, int64_t first, int64_t top, int64_t bottom) {
+  const Matrices *m = &p->b;
+  const int64_t rows = bottom - top, columns = MIN(p->width, m->columns - first);
+  const void *corner = cell_at(source, top * m->row_step + first * m->column_step, p->stored);
+  const bool by_squares = p->row_taps * p->column_taps == 1 && m->row_step == 1 && m->column_step != 1 && rows >= LANES;
+  if (by_squares && (p->stored || LANES > 8))
+    FOR_STORED(p->stored, pack_squares, target + top * p->width, p->width, corner, m->column_step, rows, columns);
+  else if (p->stored)
+    FOR_STORED(p->stored, pack_lines, target + top * p->width, p->width, corner, m, rows, columns);
+  else
+    pack_reals(p, target, source, first, top, bottom);
+}
+
 // buffers: b, and the result (batch, panel, row, width). A task is a block of rows of one panel.
 void pack(const Job *job, int64_t begin, int64_t end, void *scratch) {
   const Packing *p = (const Packing *)job->sizes;
   const int64_t rows = p->b.rows, panels = blocks_in(p->b.columns, p->width), blocks = blocks_in(rows, p->row_block);
   for (int64_t task = begin; task < end; task++) {
     const int64_t top = task % blocks * p->row_block, panel = task / blocks % panels;
-    pack_panel(p, (real *)job->buffers[1] + task / blocks * rows * p->width,
-               matrix(job->buffers[0], &p->b, task / blocks / panels), panel * p->width, top, MIN(top + p->row_block, rows));
+    const void *source = cell_at(job->buffers[0], start_of(&p->b, task / blocks / panels), p->stored);
+    pack_panel(p, (real *)job->buffers[1] + task / blocks * rows * p->width, source, panel * p->width, top, MIN(top + p->row_block, rows));
   }
 }
 
 // A transposed left operand would be read a few cells from each far line. This lays out each of its strips
 // front to back, eight cells to a step, with `apart` steps from one strip to the next.
 static void turn(eight *to, int64_t apart, const real *a, int64_t step, int64_t rows, int64_t length) {
-  for (int64_t first = 0; first < length; first += 16) {
-    const int64_t last = MIN(first + 16, length);
+  for (int64_t first = 0; first < length; first += 4) {  // more lines at once may all want one set of the cache
+    const int64_t last = MIN(first + 4, length);
     eight *strip = to;
     for (int64_t row = 0; row < rows; row += TILE_ROWS, strip += apart) {
       if (row + 8 <= rows) {
@@ -113,59 +140,87 @@ typedef struct {
   Matrices a;
   Packing right;
   Cuts cuts;
-  int64_t depth_block, is_packed;
+  int64_t depth_block, is_packed, fetches;
 } Product;
 
-// Sums one block of the result in the scratch, a piece of the depth at a time. With few rows, b comes unpacked:
-// a piece that is used only once is best packed just then, into the cache. With very few, it is not worth
-// packing at all.
-static void sum_tiles(const Job *job, Block part, const real *left, const real *source, real *block) {
+// Where a block's rows of the left operand start, its matrix of the right one, and its panels if that is packed.
+INLINE const real *left_of(const Job *job, Block part) {
+  const Matrices *m = &((const Product *)job->sizes)->a;
+  return (const real *)job->buffers[0] + start_of(m, part.batch) + part.row * m->row_step;
+}
+
+INLINE const void *right_of(const Job *job, Block part) {
+  const Packing *right = &((const Product *)job->sizes)->right;
+  return cell_at(job->buffers[1], start_of(&right->b, part.batch), right->stored);
+}
+
+INLINE const real *panels_of(const Job *job, Block part) {
+  const Packing *right = &((const Product *)job->sizes)->right;
+  const int64_t panel = part.batch * blocks_in(right->b.columns, right->width) + part.column / right->width;
+  return (const real *)job->buffers[1] + panel * right->b.rows * right->width;
+}
+
+static void expect_piece(Ahead *ahead, const void *corner, Stored stored, const Matrices *m, int64_t rows, int64_t columns) {
+  const int64_t size = stored ? 2 : sizeof(real);
+  if (m->column_step == 1) expect_bytes(ahead, corner, m->row_step * size, rows, columns * size);
+  else if (m->row_step == 1) expect_bytes(ahead, corner, m->column_step * size, columns, rows * size);
+}
+
+// What the block `next` reads for the piece of the depth from `k`, but for what `now` has in the cache.
+static void expect_operands(Ahead *ahead, const Job *job, Block now, Block next, int64_t k, bool with_right) {
+  const Product *p = (const Product *)job->sizes;
+  const Matrices *right = &p->right.b;
+  if (next.batch >= p->a.batches || next.rows <= 0) return;
+  const int64_t depth = right->rows, length = MIN(p->depth_block, depth - k), width = p->right.width;
+  const bool is_new = length < depth || next.batch != now.batch;
+  if (is_new || next.row != now.row)
+    expect_piece(ahead, left_of(job, next) + k * p->a.column_step, AS_REAL, &p->a, next.rows, length);
+  if (!with_right || (!is_new && next.column == now.column)) return;
+  const int64_t corner = k * right->row_step + next.column * right->column_step;
+  if (p->is_packed) expect(ahead, panels_of(job, next) + k * width, depth * width, blocks_in(next.columns, width), length * width);
+  else expect_piece(ahead, cell_at(right_of(job, next), corner, p->right.stored), p->right.stored, right, length, next.columns);
+}
+
+// Sums one block of the result in the scratch, a piece of the depth at a time. If b comes unpacked, each piece
+// is packed just then, into the cache. With very few rows, it is not worth packing at all.
+static void sum_tiles(const Job *job, Block part, Block following, real *block) {
   const Product *p = (const Product *)job->sizes;
   const Matrices *m = &p->a, *right = &p->right.b;
   const int64_t depth = m->columns, width = p->right.width, rows = part.rows, column = part.column, columns = part.columns;
   const int64_t pitch = p->cuts.column_block, step = m->column_step, apart = p->depth_block + 2;
-  const int64_t panel = part.batch * blocks_in(right->columns, width) + column / width;
   real *piece = block + p->cuts.row_block * pitch;
   eight *turned = (eight *)(piece + p->depth_block * pitch);
   // Lines that lie fairly near each other are worth turning only for several panels.
   const bool turns = m->row_step == 1 && step > (pitch > width ? 32 : 128);
-  const bool reads_in_place = !p->is_packed && m->rows <= 4 * TILE_ROWS && right->column_step == 1 && right->row_step;
+  const bool reads_in_place =
+      !p->is_packed && !p->right.stored && m->rows <= 4 * TILE_ROWS && right->column_step == 1 && right->row_step;
   Ahead ahead;
   for (int64_t k = 0; k < depth; k += p->depth_block) {
     const int64_t length = MIN(p->depth_block, depth - k), rest = depth - k - length;
-    const real *a = left + k * step;
+    const real *a = left_of(job, part) + k * step;
     forget(&ahead);
     if (!rest) expect_delivery(&ahead, job, job->buffers[2], right->columns, part.batch * m->rows + part.row, rows, column, columns);
-    Panels b = {(const real *)job->buffers[1] + (panel * depth + k) * width, width, depth * width};
-    // A ragged last vector takes in whatever follows it, as long as that lies within the matrix.
-    if (reads_in_place && (columns % LANES == 0 || rest * right->row_step >= LANES)) {
-      b = (Panels){source + k * right->row_step + column, width, width, right->row_step - width};
-    } else if (!p->is_packed) {
-      b = (Panels){piece, width, length * width};
+    if (p->fetches) expect_operands(&ahead, job, part, rest ? part : following, rest ? k + length : 0, !reads_in_place);
+    spread_over(&ahead, rows, length, blocks_in(columns, width));
+    Panels b = {piece, width, length * width, 0};
+    if (p->is_packed) {
+      b = (Panels){panels_of(job, part) + k * width, width, depth * width, 0};
+    } else if (reads_in_place && (columns % LANES == 0 || rest * right->row_step >= LANES)) {
+      // A ragged last vector takes in whatever follows it, as long as that lies within the matrix.
+      b = (Panels){(const real *)right_of(job, part) + k * right->row_step + column, width, width, right->row_step - width};
+    } else {
       for (int64_t j = 0; j < columns; j += width)
-        pack_panel(&p->right, piece + j * length - k * width, source, column + j, k, k + length);
+        pack_panel(&p->right, piece + j * length - k * width, right_of(job, part), column + j, k, k + length);
     }
     if (!turns) {
       multiply_block(a, m->row_step, step, rows, length, b, columns, block, pitch, k > 0, &ahead);
       continue;
     }
     turn(turned, apart, a, step, rows, length);
-    expect(&ahead, a + length * step, step, MIN(length, rest), rows);
-    if (p->is_packed) expect(&ahead, b.cells + length * width, b.apart, blocks_in(columns, width), MIN(length, rest) * width);
     for (int64_t top = 0; top < rows; top += TILE_ROWS)
       multiply_block((const real *)(turned + top / TILE_ROWS * apart), 1, 8, MIN(TILE_ROWS, rows - top), length, b,
                      columns, block + top * pitch, pitch, k > 0, &ahead);
   }
-}
-
-INLINE real total(vector sums) {
-  real lanes[LANES];
-  AT(lanes) = sums;
-  if (LANES < 4) return lanes[0] + lanes[1];
-  four sum = *(four *)lanes;
-#pragma GCC unroll 4
-  for (int i = 4; i < LANES; i += 4) sum += *(four *)(lanes + i);
-  return (sum[0] + sum[2]) + (sum[1] + sum[3]);
 }
 
 // c = a b, where rows of `a` and columns of `b` both lie along the depth, so that nothing needs packing. Four
@@ -173,12 +228,13 @@ INLINE real total(vector sums) {
 #define EACH_STREAM(DO) DO(0) DO(1) DO(2) DO(3)
 #define POINT_STREAM(j) \
   const int64_t at##j = MIN(first + j * quarter, columns - 1); \
-  const real *b##j = b + at##j * column_step;
+  const char *b##j = cell_at(b, at##j * column_step, stored);
 #define START_STREAM(j) vector sum##j = {0}; real rest##j = 0;
-#define ADD_VECTOR(j) sum##j += AT(line + k) * AT(b##j + k);
-#define ADD_CELL(j) rest##j += line[k] * b##j[k];
+#define FETCH_STREAM(j) __builtin_prefetch((const char *)cell_at(b##j, k, stored) + 1024);
+#define ADD_VECTOR(j) sum##j += AT(line + k) * read_vector(b##j, k, stored);
+#define ADD_CELL(j) rest##j += line[k] * read_cell(b##j, k, stored);
 #define FINISH_STREAM(j) c[row * pitch + at##j] = total(sum##j) + rest##j;
-static void dot_products(const real *a, int64_t row_step, int64_t rows, int64_t depth, const real *b,
+INLINE void dot_products(const Stored stored, const real *a, int64_t row_step, int64_t rows, int64_t depth, const void *b,
                          int64_t column_step, int64_t columns, real *c, int64_t pitch) {
   for (int64_t first = 0, quarter = blocks_in(columns, 4); first < quarter; first++) {
     EACH_STREAM(POINT_STREAM)
@@ -186,7 +242,7 @@ static void dot_products(const real *a, int64_t row_step, int64_t rows, int64_t 
       const real *line = a + row * row_step;
       EACH_STREAM(START_STREAM)
       int64_t k = 0;
-      for (; k + LANES <= depth; k += LANES) { EACH_STREAM(ADD_VECTOR) }
+      for (; k + LANES <= depth; k += LANES) { EACH_STREAM(FETCH_STREAM) EACH_STREAM(ADD_VECTOR) }
       for (; k < depth; k++) { EACH_STREAM(ADD_CELL) }
       EACH_STREAM(FINISH_STREAM)
     }
@@ -202,13 +258,12 @@ void matmul(const Job *job, int64_t begin, int64_t end, void *scratch) {
   for (int64_t task = begin; task < end; task++) {
     const Block part = block_of(task, p->cuts, m->rows, right->columns);
     if (part.rows <= 0) continue;
-    const real *a = matrix(job->buffers[0], m, part.batch) + part.row * m->row_step;
-    const real *b = matrix(job->buffers[1], right, part.batch);
     if (lie_along_depth && shorter_side <= TILE_ROWS && depth >= 16 * shorter_side)
-      dot_products(a, m->row_step, part.rows, depth, b + part.column * right->column_step, right->column_step,
-                   part.columns, scratch, pitch);
+      FOR_STORED(p->right.stored, dot_products, left_of(job, part), m->row_step, part.rows, depth,
+                 cell_at(right_of(job, part), part.column * right->column_step, p->right.stored), right->column_step,
+                 part.columns, scratch, pitch);
     else
-      sum_tiles(job, part, a, b, scratch);
+      sum_tiles(job, part, block_of(task + 1, p->cuts, m->rows, right->columns), scratch);
     deliver(job, job->buffers[2], right->columns, scratch, pitch, part.batch * m->rows + part.row, part.rows,
             part.column, part.columns);
   }

@@ -6,20 +6,33 @@ typedef real eight __attribute__((vector_size(8 * sizeof(real)), aligned(sizeof(
 typedef real four __attribute__((vector_size(4 * sizeof(real)), aligned(sizeof(real)), may_alias));
 #define AT(pointer) (*(vector *)(pointer))
 
-// Cache lines that will be needed next. Tiles fetch one at each step, so that memory works while they do.
-enum { MOST_AHEAD = 4096 };
+// Cache lines that will be needed next. Tiles fetch them as they go, so that memory works while they do: one at
+// each step, and the last `unhurried` ones at every fourth, which holds up the tiles' own loads less.
+enum { MOST_AHEAD = 8192 };
 typedef struct {
+  int64_t unhurried;
   const char **next, **end, *lines[MOST_AHEAD];
 } Ahead;
 
-INLINE void forget(Ahead *ahead) { ahead->next = ahead->end = ahead->lines; }
+INLINE void forget(Ahead *ahead) { ahead->next = ahead->end = ahead->lines, ahead->unhurried = 0; }
 
-static void expect(Ahead *ahead, const real *start, int64_t pitch, int64_t rows, int64_t columns) {
-  const int64_t lines = (columns * sizeof(real) + 63) / 64;
-  const char **end = ahead->end;
-  for (int64_t row = 0; row < rows && end + lines <= ahead->lines + MOST_AHEAD; row++)
-    for (int64_t line = 0; line < lines; line++) *end++ = (const char *)(start + row * pitch) + line * 64;
+static void expect_bytes(Ahead *ahead, const char *start, int64_t pitch, int64_t rows, int64_t bytes) {
+  if (pitch == bytes) bytes *= rows, rows = 1;
+  const int64_t lines = ((uintptr_t)start % 64 + bytes + 63) / 64;
+  const char **end = ahead->end, **const full = ahead->lines + MOST_AHEAD;
+  for (int64_t row = 0; row < rows && end < full; row++, start += pitch)
+    for (int64_t line = 0, count = MIN(lines, full - end); line < count; line++) *end++ = start + line * 64;
   ahead->end = end;
+}
+
+INLINE void expect(Ahead *ahead, const real *start, int64_t pitch, int64_t rows, int64_t columns) {
+  expect_bytes(ahead, (const char *)start, pitch * sizeof(real), rows, columns * sizeof(real));
+}
+
+// Lets the fetches last for a whole product.
+INLINE void spread_over(Ahead *ahead, int64_t rows, int64_t length, int64_t panels) {
+  const int64_t steps = (rows + TILE_ROWS - 1) / TILE_ROWS * length * panels;
+  ahead->unhurried = MAX(0, steps - (ahead->end - ahead->next)) / 3;
 }
 
 // What `deliver` will read and write for this block.
@@ -51,11 +64,14 @@ typedef struct {
 #define ADD_ROW(i) if (i < rows) { EACH_VECTOR(ADD, i) }
 #define FINISH_ROW(i) if (i < rows) { EACH_VECTOR(FINISH, i) }
 #define LOAD(i, j) vector b##j = AT(b + (j < vectors ? j : 0) * LANES);
+#define FETCH(i, j) if (j * VECTOR_BYTES % 64 == 0) __builtin_prefetch(b + 4 * width + j * LANES);
+#define STEP { EACH_VECTOR(LOAD, 0) EACH_ROW(MULTIPLY_ROW) k += step, b += width; }
+#define FETCH_AND_STEP { FETCH(0, 0) FETCH(0, 1) if (vectors > 2) { FETCH(0, 2) FETCH(0, 3) } STEP }
 
-INLINE void tile(const int rows, const int vectors, const Strip *a, const real *b, int64_t width, real *c,
-                 int64_t pitch, bool add) {
+// Instructions are nearly as scarce as multiplies here. So the usual tiles are `unrolled`, with constant steps.
+INLINE void tile(const int rows, const int vectors, const bool unrolled, const Strip *a, const int64_t step, const real *b,
+                 const int64_t width, real *c, int64_t pitch, bool add) {
   EACH_ROW(START_ROW)
-  const int64_t step = a->step;
   const char **next = a->ahead->next, **const no_more = a->ahead->end;
   for (const real **starts = a->rows, **last = starts + a->pieces * TILE_ROWS; starts < last; starts += TILE_ROWS) {
     EACH_ROW(POINT_ROW)
@@ -63,9 +79,8 @@ INLINE void tile(const int rows, const int vectors, const Strip *a, const real *
     int64_t k = 0;
     do {
       if (next != no_more) __builtin_prefetch(*next++, 0, 2);
-      EACH_VECTOR(LOAD, 0)
-      EACH_ROW(MULTIPLY_ROW)
-      k += step, b += width;
+      if (unrolled) { FETCH_AND_STEP FETCH_AND_STEP FETCH_AND_STEP FETCH_AND_STEP }
+      else STEP
     } while (b != end);
   }
   a->ahead->next = next;
@@ -76,7 +91,7 @@ INLINE void tile(const int rows, const int vectors, const Strip *a, const real *
 typedef void Tile(const Strip *a, const real *b, int64_t width, real *c, int64_t pitch, bool add);
 #define DEFINE_TILE(rows, vectors)                                                                             \
   static void tile##rows##vectors(const Strip *a, const real *b, int64_t width, real *c, int64_t pitch, bool add) { \
-    tile(rows, vectors, a, b, width, c, pitch, add);                                                           \
+    tile(rows, vectors, false, a, a->step, b, width, c, pitch, add);                                           \
   }
 #define NAME_TILE(rows, vectors) tile##rows##vectors,
 #if TILE_VECTORS == 4
@@ -88,6 +103,12 @@ EACH_WIDTH(DEFINE_TILE, 2) EACH_WIDTH(DEFINE_TILE, 4) EACH_WIDTH(DEFINE_TILE, 6)
 static Tile *const tiles[3][TILE_VECTORS] = {
     {EACH_WIDTH(NAME_TILE, 2)}, {EACH_WIDTH(NAME_TILE, 4)}, {EACH_WIDTH(NAME_TILE, 6)}};
 
+#define DEFINE_FULL_TILE(step)                                                                         \
+  static void full_tile##step(const Strip *a, const real *b, int64_t width, real *c, int64_t pitch, bool add) { \
+    tile(TILE_ROWS, TILE_VECTORS, true, a, step, b, TILE_VECTORS * LANES, c, pitch, add);             \
+  }
+DEFINE_FULL_TILE(1) DEFINE_FULL_TILE(8)
+
 // The right operand: panels of `width` columns, `apart` cells from each other. If it is not packed, each
 // row is followed by a `gap`.
 typedef struct {
@@ -98,8 +119,14 @@ typedef struct {
 // c (+)= a b, for up to TILE_ROWS rows. Rows are rounded up to an even number and columns to whole vectors:
 // `c` has room for that.
 INLINE void multiply_strip(const Strip *a, int64_t rows, Panels b, int64_t columns, real *c, int64_t pitch, bool add) {
-  for (int64_t column = 0; column < columns; column += b.width, b.cells += b.apart)
-    tiles[(rows - 1) >> 1][(uint64_t)(MIN(b.width, columns - column) - 1) / LANES](a, b.cells, b.width + b.gap, c + column, pitch, add);
+  const bool is_full = rows > 4 && b.width == TILE_VECTORS * LANES && !b.gap && a->length % 4 == 0 &&
+                       (a->step == 1 || a->step == 8) && a->ahead->end - a->ahead->next <= a->ahead->unhurried;
+  for (int64_t column = 0; column < columns; column += b.width, b.cells += b.apart) {
+    const int64_t vectors = (uint64_t)(MIN(b.width, columns - column) - 1) / LANES + 1;
+    Tile *chosen = tiles[(rows - 1) >> 1][vectors - 1];
+    if (is_full && vectors == TILE_VECTORS) chosen = a->step == 1 ? full_tile1 : full_tile8;
+    chosen(a, b.cells, b.width + b.gap, c + column, pitch, add);
+  }
 }
 
 // The same for any number of rows of a strided matrix.
