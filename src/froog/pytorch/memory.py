@@ -1,0 +1,120 @@
+"""How tensors cross, without copies, and how the two libraries take turns on a device.
+
+A program borrows PyTorch's tensors by their addresses, for the length of a call. That keeps none of them
+alive, and costs nothing for the hundreds of weights that stay where they were.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import functools
+import operator
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from froog.backends.cpu import native
+from froog.compiler.interface import DeviceBuffer
+from froog.compiler.plan import View
+from froog.core import devices
+from froog.core.shapes import Buffer, Shape
+from froog.core.tensor import wrap
+from froog.functions import exchange
+from froog.jitting.sharing import Spare
+from froog.pytorch.operators import as_dtype
+
+Maker = Callable[[], tuple[torch.Tensor, Buffer]]  # room for a result, as each library sees it
+
+
+def _array_at(tensor: torch.Tensor, view: View) -> np.ndarray:
+    dtype = view.storage.dtype
+    cells = 1 + sum((size - 1) * stride for size, stride in zip(view.shape, view.strides))
+    memory = (
+        (ctypes.c_char * (cells * dtype.itemsize)).from_address(tensor.data_ptr()) if tensor.numel() else None
+    )
+    return np.ndarray(view.shape, dtype, memory, 0, [stride * dtype.itemsize for stride in view.strides])
+
+
+class Cpu:
+    def __init__(self) -> None:
+        self.backend: Any = devices.get("cpu")
+        native.borrow_threads(ctypes.CDLL(torch._C.__file__))
+
+    def borrow(self, tensor: torch.Tensor, view: View) -> Buffer:
+        return _array_at(tensor, view)
+
+    def maker(self, shape: Shape, strides: Shape, dtype: torch.dtype) -> Maker:
+        """Results go out by DLPack. Their memory is used again once PyTorch lets go: new pages are slow."""
+        empty = functools.partial(self.backend.empty, shape, as_dtype(dtype), strides)
+        spare = Spare(empty, operator.attrgetter("base"))
+
+        def make() -> tuple[torch.Tensor, Buffer]:
+            array = spare.take()
+            return torch._C._from_dlpack(exchange.export(wrap(array))), array
+
+        return make
+
+    def in_turn(self) -> Any:
+        return contextlib.nullcontext()
+
+
+class _Address(NamedTuple):
+    memory: int
+
+
+class Cuda:
+    """All memory is PyTorch's. Its allocator stays right, since our work is ordered within its stream."""
+
+    def __init__(self, device: torch.device) -> None:
+        self.device = device
+        self.backend: Any = devices.get(f"cuda:{device.index}")
+
+    def borrow(self, tensor: torch.Tensor, view: View) -> Buffer:
+        if not tensor.is_cuda:  # a single number
+            return _array_at(tensor, view)
+        return DeviceBuffer(
+            self.backend, _Address(tensor.data_ptr()), view.shape, view.storage.dtype, view.strides
+        )
+
+    def maker(self, shape: Shape, strides: Shape, dtype: torch.dtype) -> Maker:
+        ours = as_dtype(dtype)
+
+        def make() -> tuple[torch.Tensor, Buffer]:
+            tensor = torch.empty_strided(shape, strides, dtype=dtype, device=self.device)
+            return tensor, DeviceBuffer(self.backend, _Address(tensor.data_ptr()), shape, ours, strides)
+
+        return make
+
+    @contextlib.contextmanager
+    def in_turn(self) -> Iterator[None]:
+        gpu = self.backend.gpu
+        theirs = type(gpu.stream)(torch.cuda.current_stream(self.device).cuda_stream)
+        with gpu:
+            gpu.raise_fault()
+            gpu.order(theirs, gpu.stream)
+            try:
+                yield
+            finally:
+                gpu.order(gpu.stream, theirs)
+
+
+@functools.cache
+def of(device: torch.device) -> Cpu | Cuda:
+    if device.type not in ("cpu", "cuda"):
+        raise devices.DeviceError("It compiles for the CPU and for CUDA")
+    return Cpu() if device.type == "cpu" else Cuda(device)
+
+
+@functools.cache
+def is_usable(device: torch.device) -> bool:
+    try:
+        return bool(of(device))
+    except devices.DeviceError as error:
+        warnings.warn(
+            f"froog cannot compile for {device}, so the model runs in PyTorch. {error}", stacklevel=2
+        )
+        return False

@@ -1,0 +1,179 @@
+"""A run of PyTorch's operators as froog programs: one for each set of sizes and strides that it meets."""
+
+from __future__ import annotations
+
+import functools
+import operator
+import threading
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import fx
+
+from froog.compiler.pipeline import compile_graph
+from froog.core import dtypes
+from froog.core import primitives as P
+from froog.core.dispatch import using
+from froog.core.shapes import Buffer, Shape
+from froog.core.tensor import Tensor, wrap
+from froog.pytorch import memory
+from froog.pytorch.operators import apply, as_dtype, hint
+from froog.support import strides as S
+from froog.transforms.graph import Graph
+from froog.transforms.tracing import Tracer
+
+_MOST_PROGRAMS = 16
+_KEYS_PER_DRAW = 4  # as many as a normal draw in float64 takes
+_SHAPE, _VERSION = operator.attrgetter("shape"), operator.attrgetter("_version")
+
+
+class Segment(torch.nn.Module):
+    """Outputs that are `exact` get the strides that PyTorch expects, and the others those that suit us."""
+
+    def __init__(
+        self,
+        inputs: list[fx.Node],
+        body: list[fx.Node],
+        outputs: list[fx.Node],
+        exact: Collection[fx.Node],
+        frozen: Collection[fx.Node],
+    ) -> None:
+        super().__init__()
+        self.inputs, self.body, self.outputs, self.exact = inputs, body, outputs, exact
+        self.is_tensor = [isinstance(x.meta["val"], torch.Tensor) for x in inputs]
+        self.frozen = [i for i, x in enumerate(self.tensors_among(inputs)) if x in frozen]
+        self.memory = memory.of(outputs[0].meta["val"].device)
+        self.programs: dict[Any, _Program] = {}  # the latest last
+        self.lock = threading.Lock()
+
+    def tensors_among(self, arguments: Sequence[Any]) -> list[Any]:
+        return [x for x, is_tensor in zip(arguments, self.is_tensor) if is_tensor]
+
+    def forward(self, *arguments: Any) -> Sequence[torch.Tensor]:
+        tensors = self.tensors_among(arguments)
+        numbers = [x for x, is_tensor in zip(arguments, self.is_tensor) if not is_tensor]
+        key = (*numbers, *map(_SHAPE, tensors), *map(torch.Tensor.stride, tensors))
+        try:
+            with self.lock:
+                return self._program(key, arguments).run(tensors)
+        except IndexError:
+            if self.memory.backend.is_accelerator:  # there it is about an earlier call
+                raise
+        return self._in_pytorch(*arguments)  # for the error that the user knows
+
+    def _program(self, key: Any, arguments: Sequence[Any]) -> _Program:
+        program = self.programs.pop(key, None)
+        if program is None or not program.makers:
+            for other in self.programs.values():
+                other.makers = []  # with the results that they keep for reuse
+        program = self.programs[key] = program or _Program(self, arguments)
+        if len(self.programs) > _MOST_PROGRAMS:
+            del self.programs[next(iter(self.programs))]
+        return program
+
+    @functools.cached_property
+    def _in_pytorch(self) -> Callable[..., Any]:
+        graph = fx.Graph()
+        new = {x: graph.placeholder(x.name) for x in self.inputs}
+        for node in self.body:
+            new[node] = graph.node_copy(node, new.__getitem__)
+        graph.output([new[x] for x in self.outputs])
+        return fx.GraphModule({}, graph).forward
+
+
+class _Tracer(Tracer):
+    """Takes its random keys from one input, which PyTorch's generator fills."""
+
+    def __init__(self, draws: int, device: str) -> None:
+        super().__init__("torch.compile")
+        self.draws, self.device, self.drawn = draws, device, 0
+
+    @functools.cached_property
+    def keys(self) -> Tensor:
+        self.producers[len(self.inputs)] = self.draw
+        return wrap(self.input((self.draws * _KEYS_PER_DRAW, 2), dtypes.uint32, self.device))
+
+    def draw(self) -> np.ndarray:
+        return torch.randint(2**32, self.keys.shape, device="cpu").numpy().astype(np.uint32)
+
+    def produce(self, make: Callable[[], Any], shape: Shape, dtype: Any, device: str) -> Buffer:
+        self.drawn += 1
+        return self.keys[self.drawn - 1]._buffer
+
+    def argument(self, x: torch.Tensor) -> Tensor:
+        """The input has its axes in their order in memory, so that the passes see a transpose as one."""
+        order = S.order_of(tuple(x.shape), x.stride())
+        shape, strides = (tuple(values[axis] for axis in order) for values in (x.shape, x.stride()))
+        strides = S.dense(shape) if S.is_dense(shape, strides) else strides
+        return P.permute(wrap(self.input(shape, as_dtype(x.dtype), self.device, strides)), axes=_undo(order))
+
+
+def _undo(order: Shape) -> Shape:
+    return tuple(order.index(axis) for axis in range(len(order)))
+
+
+def _expected_order(x: torch.Tensor) -> Shape:
+    return S.order_of(tuple(map(hint, x.shape)), tuple(map(hint, x.stride())))
+
+
+def _trace(segment: Segment, arguments: Sequence[Any], orders: dict[fx.Node, Shape]) -> tuple[Graph, _Tracer]:
+    draws = sum(torch.Tag.nondeterministic_seeded in getattr(x.target, "tags", ()) for x in segment.body)
+    tracer = _Tracer(draws, segment.memory.backend.name)
+    with using(mode=tracer, recording=False, autocast=None):
+        values = {
+            node: tracer.argument(x) if isinstance(x, torch.Tensor) else x
+            for node, x in zip(segment.inputs, arguments)
+        }
+        for node in segment.body:
+            values[node] = apply(node, values.__getitem__, tracer.device)
+        outputs = [tracer.read(P.permute(values[x], axes=order)).node for x, order in orders.items()]
+    frozen = frozenset([*tracer.constants, *segment.frozen])
+    free = sum(x not in segment.exact for x in orders)
+    return Graph(tracer.nodes, tracer.inputs, outputs, frozen=frozen, any_order=free), tracer
+
+
+class _Program:
+    def __init__(self, segment: Segment, arguments: Sequence[Any]) -> None:
+        self.memory, self.frozen, backend = segment.memory, segment.frozen, segment.memory.backend
+        outputs = sorted(
+            segment.outputs, key=segment.exact.__contains__
+        )  # the compiler takes free ones first
+        orders = {x: _expected_order(x.meta["val"]) for x in outputs}
+        graph, tracer = _trace(segment, arguments, orders)
+        self.plan = compile_graph(graph, backend)
+        self.program = backend.build(self.plan)
+
+        self.buffers: list[Any] = [None] * len(graph.inputs)
+        for slot, array in tracer.constants.items():
+            self.buffers[slot] = backend.upload(array)
+        self.producers = tracer.producers
+        self.addresses: list[int | None] = [None] * sum(segment.is_tensor)
+        self.prepared: Any = None
+        self.results = []  # the shape, strides and dtype of each
+        for view, (node, order) in zip(self.plan.outputs, orders.items()):
+            shape, strides = (tuple(x[axis] for axis in _undo(order)) for x in (view.shape, view.strides))
+            self.results.append((shape, strides, node.meta["val"].dtype))
+        self.makers: list[Callable[[], tuple[torch.Tensor, Buffer]]] = []
+        self.places = [outputs.index(x) for x in segment.outputs]
+
+    def run(self, tensors: list[torch.Tensor]) -> list[torch.Tensor]:
+        if (addresses := [*map(torch.Tensor.data_ptr, tensors)]) != self.addresses:
+            for slot, (new, old) in enumerate(zip(addresses, self.addresses)):
+                if new != old:
+                    self.buffers[slot] = self.memory.borrow(tensors[slot], self.plan.inputs[slot])
+            self.addresses = [*addresses]
+        for slot, make in self.producers.items():
+            self.buffers[slot] = make()
+        self.makers = self.makers or [self.memory.maker(*result) for result in self.results]
+        made = [make() for make in self.makers]
+        buffers = self.buffers + [buffer for _, buffer in made]
+        weights = [(addresses[slot], _VERSION(tensors[slot])) for slot in self.frozen]
+        with self.memory.in_turn():
+            if weights != self.prepared:
+                self.prepared = None
+                self.program.prepare(buffers)
+                self.prepared = weights
+            self.program.run(buffers)
+        return [made[place][0] for place in self.places]
