@@ -39,6 +39,8 @@ def run(code):
         ("m = np.mean(x, axis=0)\ny = x - m\n(y * y).sum().backward()", "froog.mean"),
         ("froog.grad(lambda x: froog.sum(x) + float(np.std(x)))(x)", "froog.std"),
         ("froog.grad(lambda x: np.sum(x * x))(x)", "froog.sum"),
+        ("n = float(np.std(x))\npenalty = n * 0.1\n(x.sum() + penalty).backward()", "froog.std"),
+        ("def f(): return abs(np.flip(x)) * 2\nscale = f()\n(x * scale).sum().backward()", "froog.flip"),
         ("froog.Tensor(np.concatenate([x, x])).sum().backward()", "froog.concat"),
     ],
 )
@@ -62,6 +64,8 @@ def test_warns_at_the_users_line(code, words):
         "batches([[1, 2], [3, 4]]); batches([(1, 2), (3, 4)], [0, 1])",
         "loss = (x * x).sum(); log = [np.mean(x), np.histogram(x)]; (loss * 0.5).backward()",
         "(x.sum() + np.linalg.norm(x.numpy())).backward()",
+        "rate = len(x) / 3; n = np.std(x); log = f'{n}'; (x * rate).sum().backward()",
+        "def f(): return x.sum(), np.std(x)\nloss, n = f(); (loss * (len(x) / 3)).backward()",
         "(x * np.ones_like(x)).sum().backward()",
         "assert (np.ones(3) + x).requires_grad and (np.float32(2) * x).requires_grad",
     ],

@@ -288,5 +288,5 @@ def _to_array(data: Any, dtype: Any) -> np.ndarray:
         raise TypeError(f"Tensor: expected numbers, a list of them or an array, not {type(data).__name__}")
     array = np.asarray(data, dtypes.as_dtype(dtype))
     if array.dtype != dtypes.float32 and os.environ.get("WARNING") == "1":
-        warnings.warn(f"Tensor: the data is {array.dtype}, not float32", stacklevel=5)
+        warnings.warn(f"Tensor: the data is {array.dtype}, not float32", stacklevel=4)
     return array

@@ -43,7 +43,7 @@ def tensor(name: str, x: Any, device: str = "cpu") -> Tensor:
         return tensors.constant(x, dtypes.float32, device)
     promotion.refuse_listed_tensors(name, x)
     array = to_array(name, x)
-    return numpy_calls.notice(name, x, tensors.constant(array, array.dtype, device))
+    return numpy_calls.notice(x, tensors.constant(array, array.dtype, device))
 
 
 def cast(x: Tensor, dtype: DType) -> Tensor:

@@ -67,7 +67,7 @@ def asarray(
         array = array.copy() if copy and shared else array
         x = leaf(tensors.constant(array, array.dtype, _device(device)), requires_grad)
         if requires_grad is None:
-            numpy_calls.notice("asarray", obj, x)
+            numpy_calls.notice(obj, x)
     if copy is False and not shared:
         raise ValueError("asarray: this conversion needs a copy, which copy=False forbids")
     return x

@@ -17,12 +17,12 @@ _CUTTING = (
 def install(cls: Any) -> None:
     def wrap(name: str, *decorators: Callable[[Any], Any]) -> None:
         found = getattr(cls, name)
-        function = found.fget if isinstance(found, property) else found
+        function: Any = found.fget if isinstance(found, property) else found
         for decorate in decorators:
             function = decorate(function)
         setattr(cls, name, found.getter(function) if isinstance(found, property) else function)
 
-    wrap("__init__", _constructing, spellings.hinted)
+    wrap("__init__", _constructing)
     wrap("backward", _differentiating, spellings.hinted)
     wrap("to", spellings.hinted)
     wrap("where", habits.warns(habits.check_where))
@@ -39,11 +39,14 @@ def install(cls: Any) -> None:
 
 def _constructing(construct: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(construct)
-    def call(x: Any, data: Any, gpu: Any = False, **options: Any) -> None:
+    def call(x: Any, data: Any, gpu: Any = False, *more: Any, **options: Any) -> None:
+        if more:
+            raise TypeError(f"Tensor: it takes values, not sizes. {spellings.find('torch', 'Tensor')}")
         construct(x, data, gpu, **options)
-        habits.check_sizes(data, gpu)
+        if gpu is not False:
+            habits.check_sizes(data, gpu)
         if numpy_calls.recent and x._node and not (x._is_parameter or x._asked_for_grad):
-            numpy_calls.notice("Tensor", data, x)
+            numpy_calls.notice(data, x)
 
     return call
 

@@ -68,5 +68,5 @@ def written(x: Tensor, index: Any, values: Any) -> Tensor:
         region = indexing.read(g, key)
         return P.sum_to(P.reshape(region, shape=(1,) * (len(shape) - region.ndim) + region.shape), shape)
 
-    pullbacks = [parents[0] and (lambda g: indexing.written(g, key, 0)), parents[1] and to_values]
+    pullbacks: Any = [parents[0] and (lambda g: indexing.written(g, key, 0)), parents[1] and to_values]
     return tensors.wrap(buffer)._own(autograd.Node(parents, pullbacks, x.shape))

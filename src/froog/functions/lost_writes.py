@@ -36,8 +36,11 @@ def cuts(method: F) -> F:
     @functools.wraps(method)
     def call(source: Tensor, *args: Any, **kwargs: Any) -> Any:
         result = method(source, *args, **kwargs)
-        for part in result if type(result) in (list, tuple) else (result,):
-            cut_from(source, part)
+        if type(result) is tensors.Tensor:
+            result._source = source._source or weakref.ref(source)
+        else:
+            for part in result if type(result) in (list, tuple) else (result,):
+                cut_from(source, part)
         return result
 
     return cast(F, call)
@@ -51,7 +54,7 @@ def writes(method: F) -> F:
         result = method(x, *args, **kwargs)
         # One with a gradient is being trained, and its last update may well go unread.
         if x._source and x._source() is not None and x._grad is None and type(x) is tensors.Tensor:
-            x._written_at = callers.place()
+            vars(x)["_written_at"] = callers.place()
             x.__class__ = _unread_class()
         return result
 

@@ -18,7 +18,7 @@ import froog.core.tensor as tensors
 from froog.core import autograd
 from froog.core.dispatch import context
 from froog.functions import spellings
-from froog.support import callers, nesting
+from froog.support import callers, flow, nesting
 
 if TYPE_CHECKING:
     from froog.core.tensor import Tensor
@@ -32,7 +32,6 @@ _OPERATORS = {
     "less": "__gt__", "less_equal": "__ge__", "greater": "__lt__", "greater_equal": "__le__",
 }  # fmt: skip
 _RENAMED = {"absolute": "abs", "power": "pow", "rint": "round", "invert": "bitwise_invert"}
-_ADDING = ("add", "subtract", "grad", "value_and_grad")  # the last two get what their function returns
 _PATIENCE = 1000  # operands that are looked at after a call, so that one call does not slow all that follows
 
 
@@ -43,6 +42,7 @@ class Escape(NamedTuple):
     result: Any  # a scalar, or a weak reference to an array
     time: int  # of the youngest of those tensors' nodes
     place: callers.Place
+    origin: flow.Origin
 
 
 recent: collections.deque[Escape] = collections.deque(maxlen=8)
@@ -99,38 +99,33 @@ def _remember(name: str, results: Any, time: int) -> None:
     for result in nesting.flatten(results)[0]:
         if isinstance(result, (np.ndarray, np.generic)) and result.dtype.kind in "fV":
             kept = weakref.ref(result) if isinstance(result, np.ndarray) else result
-            recent.append(Escape(name, kept, time, callers.place()))
+            recent.append(Escape(name, kept, time, callers.place(), flow.origin(callers.frame())))
             _looks_left = _PATIENCE
 
 
-def notice(name: str, value: Any, x: Tensor) -> Tensor:
-    """`x`, which the operation `name` has made of `value`; marked, if that came from a recent call."""
+def notice(value: Any, x: Tensor) -> Tensor:
+    """`x`, which was made of `value`; marked, if that came from a recent call."""
     global _looks_left
     if recent and context.recording and isinstance(value, (float, np.floating, np.ndarray)):
         for escape in list(recent):
-            if x.dtype.kind in "fV" and _comes_from(escape, name, value):
+            if x.dtype.kind in "fV" and _comes_from(escape, value):
                 _marks[x._node or x._own(autograd.Node((), (), x.shape))._node] = escape  # type: ignore[index]
         if (_looks_left := _looks_left - 1) <= 0:
             recent.clear()
     return x
 
 
-def _comes_from(escape: Escape, name: str, value: Any) -> bool:
+def _comes_from(escape: Escape, value: Any) -> bool:
     is_scalar = isinstance(escape.result, np.generic)
     if isinstance(value, np.ndarray):
-        if (
-            not is_scalar
-            and (array := escape.result()) is not None
-            and (value is array or value.base is array)
-        ):
+        array = None if is_scalar else escape.result()
+        if array is not None and (value is array or value.base is array):
             return True
     elif any(value is literal for frame in callers.frames() for literal in frame.f_code.co_consts):
         return False
     elif is_scalar and value == escape.result and value not in (0, 1):
         return True
-    elif type(value) is type(escape.result) is np.float32 and name in _ADDING:
-        return True  # a penalty that was scaled on its way: only NumPy's arithmetic makes this type
-    return callers.place()[:2] == escape.place[:2]
+    return flow.reaches(escape.origin, callers.frame())
 
 
 def check(roots: Sequence[autograd.Node | None], since: int = 0) -> None:

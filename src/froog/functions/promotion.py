@@ -62,7 +62,7 @@ def promoted(name: str, *operands: Any, floating: bool = False, device: str = "c
         if isinstance(operand, tensors.Tensor):
             return operand if operand.dtype == dtype else operand.astype(dtype)
         try:
-            return numpy_calls.notice(name, operand, tensors.constant(operand, dtype, device))
+            return numpy_calls.notice(operand, tensors.constant(operand, dtype, device))
         except OverflowError:
             raise OverflowError(
                 f"{name}: {operand} does not fit {dtype}; widen the tensor with astype"

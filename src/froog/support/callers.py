@@ -38,11 +38,17 @@ def frames() -> Iterator[FrameType]:
         frame = frame.f_back if is_ours(frame) else None
 
 
+def frame() -> FrameType:
+    """The innermost running function that is not froog's."""
+    found = sys._getframe(1)  # not this one: it would hold itself, and so keep its callers' tensors alive
+    while is_ours(found) and found.f_back:
+        found = found.f_back
+    return found
+
+
 def place() -> Place:
-    frame = sys._getframe(1)  # not this frame: it would hold itself, and so keep the callers' tensors alive
-    while is_ours(frame) and frame.f_back:
-        frame = frame.f_back
-    return Place(frame.f_code.co_filename, frame.f_lineno, frame.f_globals)
+    user = frame()
+    return Place(user.f_code.co_filename, user.f_lineno, user.f_globals)
 
 
 def warn(message: str) -> None:
@@ -73,7 +79,8 @@ def _method(frame: FrameType, name: str, argument: int) -> str | None:
 
 def is_calling(frame: FrameType) -> bool:
     """Whether the attribute that `frame` is reading will be called, as in `x.size(0)`."""
-    return _method(frame, *next(_instructions(frame))) is not None
+    code, at = frame.f_code.co_code, frame.f_lasti
+    return _method(frame, opcode.opname[code[at]], code[at + 1]) is not None
 
 
 def next_method(frame: FrameType) -> str | None:

@@ -267,11 +267,9 @@ def _tensor(name: str, value: Any, advice: str = "") -> Tensor:
     if isinstance(value, Tensor):
         return value
     if isinstance(value, (np.ndarray, np.generic, int)):
-        return numpy_calls.notice(
-            name, value, constant(value, dtypes.as_dtype(np.asarray(value).dtype), "cpu")
-        )
+        return numpy_calls.notice(value, constant(value, dtypes.as_dtype(np.asarray(value).dtype), "cpu"))
     if isinstance(value, float) or hasattr(value, "_as_tensor"):
-        return numpy_calls.notice(name, value, constant(value, dtypes.float32, "cpu"))
+        return numpy_calls.notice(value, constant(value, dtypes.float32, "cpu"))
     raise TypeError(f"{name}: expected a tensor, an array or a number, not {type(value).__name__}{advice}")
 
 
