@@ -9,6 +9,7 @@ import functools
 import os
 import sys
 from collections.abc import Callable, Sequence
+from types import FrameType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,6 +29,7 @@ from froog.core.tensor import Tensor, wrap
 from froog.support import nesting
 from froog.support import strides as S
 from froog.transforms.graph import INPUT, Graph, Node, constant, picks
+from froog.transforms.unrolling import Unrolling
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _PLUMBING = (_PACKAGE, os.path.dirname(np.__file__) + os.sep)
@@ -35,12 +37,17 @@ APPLICATIONS = ("cli", "models", "trees")  # written on the public interface, an
 _APPLICATION_FOLDERS = tuple(_PACKAGE + name for name in APPLICATIONS)
 
 
-def user_line() -> str:
+def user_frame() -> FrameType:
     frame: Any = sys._getframe(1)
     while frame.f_back and (file := frame.f_code.co_filename).startswith(_PLUMBING):
         if file.startswith(_APPLICATION_FOLDERS):
             break
         frame = frame.f_back
+    return frame
+
+
+def user_line(frame: FrameType | None = None) -> str:
+    frame = frame or user_frame()
     return f"{frame.f_code.co_filename}:{frame.f_lineno}"
 
 
@@ -60,8 +67,9 @@ class Placeholder:
             raise self.escaped()
         raise TraceError(
             f"jit: {user_line()} needs the value of a tensor (for .item(), .numpy(), an `if`, or a shape "
-            f"that depends on data), but no values exist yet while the function is traced. Use froog.where "
-            f"instead of `if`, or return the tensor and read it outside the jitted function."
+            f"that depends on data), but no values exist yet while the function is traced. Instead of `if`, "
+            f"use froog.cond or froog.where; instead of `while`, froog.while_loop; or return the tensor and "
+            f"read it outside the jitted function."
         )
 
     def escaped(self) -> TraceError:
@@ -103,6 +111,7 @@ class Tracer(Mode):
         self.devices: set[str] = set()
         self.active = True
         self._stand_ins: dict[int, Placeholder] = {}  # by the identity of a captured tensor
+        self._unrolling = Unrolling(name)
 
     def input(self, shape: Shape, dtype: DType, device: str, strides: Shape | None = None) -> Placeholder:
         node = Node(INPUT, (), shape, dtype, strides=S.dense(shape) if strides is None else strides)
@@ -166,7 +175,7 @@ class Tracer(Mode):
 
         # A parameter is compiled in, so a float argument that ends up in one has to become a guard.
         params = {key: float(value) if isinstance(value, float) else value for key, value in params.items()}
-        spec, line = infer(primitive, buffers, params), user_line()
+        spec, line = infer(primitive, buffers, params), user_line(frame := user_frame())
         sources = [] if primitive is P.iota else [buffer.node for buffer in buffers]
         if isinstance(spec, list):
             call = Node(primitive, tuple(sources), (), dtypes.boolean, params, line, tuple(spec))
@@ -177,7 +186,9 @@ class Tracer(Mode):
             if x.shape != shape:
                 sources[i] = Node(P.broadcast, (x,), shape, x.dtype, {"shape": shape}, line)
                 self.nodes.append(sources[i])
-        return self._add(Node(primitive, tuple(sources), shape, dtype, params, line), device)
+        node = Node(primitive, tuple(sources), shape, dtype, params, line)
+        self._unrolling.notice(node, frame, len(self.inputs) - len(self.constants) - len(self.producers))
+        return self._add(node, device)
 
 
 class Traced(NamedTuple):
