@@ -26,6 +26,8 @@ static struct { unsigned x, y, z; } threadIdx, blockIdx, blockDim, gridDim;
 #define quick_sigmoid(x) (1 / (1 + expf(-(x))))
 template <class T> static void atomicAdd(T* cell, T value) { *cell += value; }
 
+extern "C" void cudaGraphSetConditional(unsigned long long node, unsigned value) { *(unsigned*)node = value; }
+
 static ucontext_t scheduler, threads[1024];
 static bool waiting[1024], cooperating;
 static void (*body)();

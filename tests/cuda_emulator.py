@@ -79,6 +79,27 @@ def begin_capture(stream, mode):
     capture.nodes = []
 
 
+def begin_capture_to(stream, graph, *rest):
+    capture.nodes = graph
+
+
+def add_conditional(graph, before, edges, count, params):
+    """Its handle is the address of the number that the steering kernel sets."""
+    node = params.conditional
+    value, body = ctypes.c_uint.from_address(node.handle), []
+    node.phGraph_out = [body]
+
+    def work():
+        while value.value:
+            for each in body:
+                each()
+            if node.type == cu.CUgraphConditionalNodeType.CU_GRAPH_COND_TYPE_IF:
+                break
+
+    graph.append(work)
+    return 0, work
+
+
 def end_capture(stream):
     nodes, capture.nodes = capture.nodes, None
     statistics.graphs += 1
@@ -171,20 +192,25 @@ def install():
         "cuLaunchKernelEx": launch_configured,
         "cuEventElapsedTime": lambda *_: (0, 0.001),
         "cuStreamBeginCapture": begin_capture,
+        "cuStreamBeginCaptureToGraph": begin_capture_to,
+        "cuStreamGetCaptureInfo": lambda _: (0, 1, 0, capture.nodes, [], [], 0),
+        "cuGraphConditionalHandleCreate": lambda *_: allocate(4),
+        "cuGraphAddNode": add_conditional,
         "cuStreamEndCapture": end_capture,
         "cuGraphInstantiate": lambda graph, _: (0, graph),
         "cuGraphLaunch": replay,
     }
-    for name in ("DeviceGet", "DevicePrimaryCtxRetain", "StreamCreate", "EventCreate"):
+    for name in ("DeviceGet", "DevicePrimaryCtxRetain", "CtxGetCurrent", "StreamCreate", "EventCreate"):
         calls["cu" + name] = lambda *_: (0, next(handles))
     idle = """Init FuncSetAttribute CtxSynchronize StreamSynchronize StreamWaitEvent EventRecord EventQuery
-        EventSynchronize EventDestroy GraphDestroy GraphExecDestroy"""
+        EventSynchronize EventDestroy GraphDestroy GraphExecDestroy StreamUpdateCaptureDependencies"""
     calls.update({"cu" + name: lambda *_: None for name in idle.split()})
     for name, call in calls.items():
         setattr(cu, name, lambda *args, call=call: call(*args) or (0,))
 
     from froog.backends.cuda import backend, blas, dnn, nvrtc
 
+    cu.CUgraphNodeParams = lambda: SimpleNamespace(conditional=SimpleNamespace())  # once NVRTC has its own
     global compile_for_gpu
     compile_for_gpu, nvrtc.compile_source = nvrtc.compile_source, compile_source
     device = devices._opened["cuda"] = backend.CudaBackend(0)

@@ -32,8 +32,8 @@ Size = int | Sequence[int]
 _stream = 0  # mixed into every key, so that processes with one seed can draw different numbers
 
 
-def _draw() -> np.ndarray:
-    key = np.random.randint(0, 2**32, 2, np.uint32)
+def _draw(*counts: int) -> np.ndarray:
+    key = np.random.randint(0, 2**32, (*counts, 2), np.uint32)
     return key ^ np.array([0, _stream * 0x9E3779B9 % 2**32], np.uint32)
 
 

@@ -1,6 +1,6 @@
 """The one walk over a plan, which turns its steps into launches for every back end.
 
-A step is a generated kernel, a call of Python, or a call of an entry in the back end's table of heavy
+A step is a generated kernel, a call of Python, a loop, or a call of an entry in the back end's table of heavy
 kernels. What a launch is, each back end decides: the walker only hands them on, in order.
 """
 
@@ -8,12 +8,12 @@ from __future__ import annotations
 
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from froog.compiler.plan import Call, Kernel, Plan, Step, Storage
+from froog.compiler.plan import Call, Kernel, Loop, Plan, Step, Storage
 from froog.core import primitives as P
 from froog.core import reference
 
@@ -36,9 +36,20 @@ class Work(NamedTuple):
     launches: list[Any]
 
 
-class Walker(ABC):
-    """An entry's `launches` gets the walker, so a call that holds steps of its own can walk those too."""
+class Repeat:
+    """The launches of a loop or a branch."""
 
+    def __init__(self, loop: Loop, work: list[Work]) -> None:
+        self.loop, self.work, self.launches = loop, work, launches_of(work)
+        self.calls_python = any(map(_calls_python, self.launches))
+
+    def rounds(self, flag: Callable[[], Any]) -> Iterator[int]:
+        """The number of each round, for a back end that steers from Python. `flag` reads the loop's cell."""
+        numbers = itertools.count() if self.loop.rounds is None else range(self.loop.rounds)
+        return itertools.takewhile(lambda _: self.loop.is_counted or flag(), numbers)
+
+
+class Walker(ABC):
     def __init__(self, eager: bool) -> None:
         self.eager = eager  # kernels then take sizes as arguments, and nothing is tuned
 
@@ -53,9 +64,14 @@ class Walker(ABC):
         step = run[0]
         if isinstance(step, Kernel):
             return self.generate(*run)
+        if isinstance(step, Loop):
+            return self.repeat(step)
         if step.op is P.host:
             return [HostCall(step)]
         return step.params["layout"].kernel.launches(step, self)
+
+    def repeat(self, loop: Loop) -> list[Any]:
+        return [Repeat(loop, self.walk(loop.steps))]
 
     @abstractmethod
     def generate(self, kernel: Kernel) -> list[Any]:
@@ -66,10 +82,21 @@ def launches_of(work: Iterable[Work]) -> list[Any]:
     return [launch for each in work for launch in each.launches]
 
 
+def every_launch(launches: Iterable[Any]) -> list[Any]:
+    """Each `Repeat` is followed by its own launches."""
+    return [
+        x for one in launches for x in [one, *every_launch(one.launches if isinstance(one, Repeat) else ())]
+    ]
+
+
+def _calls_python(launch: Any) -> bool:
+    return isinstance(launch, HostCall) or isinstance(launch, Repeat) and launch.calls_python
+
+
 def stretches(launches: Iterable[Any]) -> list[Any]:
-    """The host calls, and between them lists of the launches that run without a return to Python."""
+    """The launches that call Python, and between them lists of those that run without a return to it."""
     found: list[Any] = []
-    for on_host, group in itertools.groupby(launches, lambda launch: isinstance(launch, HostCall)):
+    for on_host, group in itertools.groupby(launches, _calls_python):
         stretch = list(group)
         found += stretch if on_host else [stretch]
     return found

@@ -76,7 +76,8 @@ class Program(ABC):
 
     @abstractmethod
     def times(self, buffers: Sequence[Buffer]) -> list[float]:
-        """Run `plan.steps` once, and return the seconds that each took."""
+        """Run `plan.steps` once, and return the seconds that each took. Those of the steps inside loops
+        may follow, loop by loop in the order of `every_step`."""
 
     def source(self) -> str:
         """The generated code."""

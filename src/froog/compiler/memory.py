@@ -7,20 +7,24 @@ from collections import defaultdict
 
 from froog.compiler import index as ix
 from froog.compiler.formulas import Formulas
-from froog.compiler.plan import Call, Kernel, Plan, Step, Storage, Store, View
+from froog.compiler.plan import Call, Kernel, Loop, Plan, Step, Storage, Store, View, every_step
 
 ALIGNMENT = 256  # bytes; enough for every vector unit, vendor library and buffer binding
 
 
 def plan_memory(plan: Plan, updates: dict[int, int], smallest_cell: int = 1) -> Plan:
+    assign_slots(plan, updates)
+    plan.arena_bytes = _fill_arena(plan, smallest_cell)
+    return plan
+
+
+def assign_slots(plan: Plan, updates: dict[int, int]) -> None:
     for slot, view in enumerate(plan.inputs):
         view.storage.slot = slot
     fresh = [view for number, view in enumerate(plan.outputs) if number not in updates]
     for slot, view in enumerate(fresh, len(plan.inputs)):
         view.storage.slot = slot
     _update_in_place(plan, updates)
-    plan.arena_bytes = _fill_arena(plan, smallest_cell)
-    return plan
 
 
 def _update_in_place(plan: Plan, updates: dict[int, int]) -> None:
@@ -60,18 +64,25 @@ def _cell_for_cell(step: Step, old: Storage, new: Storage) -> bool:
 
 
 def lifetimes(steps: list[Step]) -> dict[Storage, list[int]]:
-    """The numbers of the first and the last step that use each storage."""
+    """The numbers, in `every_step`, of the first and the last step that need each storage."""
     lives: dict[Storage, list[int]] = {}
-    for time, step in enumerate(steps):
-        for storage in step.writes() + step.reads():
+    loops = []
+    for time, step in enumerate(every_step(steps)):
+        if isinstance(step, Loop):
+            loops.append((step, time, time + len(every_step(step.steps))))
+        for storage in [step.cell] if isinstance(step, Loop) else step.writes() + step.reads():
             lives.setdefault(storage, [time, time])[1] = time
+    for loop, start, end in loops:
+        for life in (lives[storage] for storage in loop.reads() + loop.writes()):
+            if life[0] <= start or life[1] > end:  # it must last from round to round
+                life[:] = min(life[0], start), max(life[1], end)
     return lives
 
 
 def _fill_arena(plan: Plan, smallest_cell: int) -> int:
     """Largest first, each storage takes the lowest stretch that is free for all of its life."""
-    steps = plan.setup + plan.steps
-    lives = {storage: life for storage, life in lifetimes(steps).items() if storage.slot is None}
+    steps = every_step(plan.setup + plan.steps)
+    lives = {x: life for x, life in lifetimes(plan.setup + plan.steps).items() if x.slot is None}
     for life in lives.values():
         if life[0] < len(plan.setup) <= life[1]:
             life[1] = len(steps)  # prepared once, and read by every run

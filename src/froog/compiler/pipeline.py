@@ -3,13 +3,16 @@
 import gc
 import os
 from collections.abc import Callable
+from dataclasses import replace
 
 from froog.compiler import verify
 from froog.compiler.expand import expand
 from froog.compiler.fuse import fuse
+from froog.compiler.inline import inline
 from froog.compiler.interface import Backend
 from froog.compiler.layout import layout
 from froog.compiler.memory import plan_memory
+from froog.compiler.narrow import narrow
 from froog.compiler.plan import Plan
 from froog.compiler.siblings import side_by_side
 from froog.compiler.simplify import simplify, transpose_products
@@ -20,15 +23,18 @@ def compile_graph(graph: Graph, backend: Backend) -> Plan:
     was_collecting = gc.isenabled()
     try:
         gc.disable()  # it would walk the growing graph again and again, and find nothing to free
-        return _passes(graph, backend)
+        plan = plan_memory(_steps(graph, backend), graph.updates, backend.smallest_cell)
+        plan.eager = graph.eager
+        return plan
     finally:
         if was_collecting:
             gc.enable()
 
 
-def _passes(graph: Graph, backend: Backend) -> Plan:
+def _steps(graph: Graph, backend: Backend) -> Plan:
     passes: dict[str, Callable[[Graph], Graph]] = {
         "expand": lambda graph: expand(graph, backend.offers),
+        "narrow": narrow,
         "transpose_products": transpose_products,
         "simplify": lambda graph: simplify(graph, backend.rewrite),
         "siblings": lambda graph: side_by_side(graph, backend.takes_several),
@@ -39,8 +45,7 @@ def _passes(graph: Graph, backend: Backend) -> Plan:
     for name, transform in passes.items():
         graph = verify.checked(name, transform, graph) if verifying else transform(graph)
     plan = backend.schedule(fuse(graph, backend))
+    plan = inline(plan, graph.frozen, lambda body: _steps(replace(body, eager=graph.eager), backend))
     if verifying:
         verify.check_plan(plan)
-    plan = plan_memory(plan, graph.updates, backend.smallest_cell)
-    plan.eager = graph.eager
     return plan

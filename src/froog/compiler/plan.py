@@ -9,9 +9,7 @@ from typing import Any
 
 from froog.compiler.index import Atom, Index, digit
 from froog.core.dtypes import DType
-from froog.core.records import (
-    Op,
-)
+from froog.core.records import HEAVY, Op
 from froog.core.shapes import Shape
 
 
@@ -148,6 +146,34 @@ class Call:
 
 
 Step = Kernel | Call
+
+LOOP = Op("loop", HEAVY)
+
+
+class Loop(Call):
+    """Runs `steps`, steered by `cell`, which is one number in the arena.
+
+    If that is an integer, the back end counts in it from 0 through the `rounds`. If it is a boolean, the
+    steps run for as long as it is true, and at most `rounds` times: 1 makes a branch, and None a `while`.
+    """
+
+    def __init__(self, steps: list[Step], cell: Storage, rounds: int | None, line: str = "") -> None:
+        super().__init__(LOOP, {}, [], [], line=line)
+        self.steps, self.cell, self.rounds = steps, cell, rounds
+        self.is_counted = cell.dtype.kind == "i"
+
+    def reads(self) -> list[Storage]:
+        return [self.cell, *(storage for step in self.steps for storage in step.reads())]
+
+    def writes(self) -> list[Storage]:
+        return [self.cell] * self.is_counted + [storage for step in self.steps for storage in step.writes()]
+
+
+def every_step(steps: Iterable[Step]) -> list[Step]:
+    """Each loop is followed by its own steps."""
+    return [
+        x for step in steps for x in ([step, *every_step(step.steps)] if isinstance(step, Loop) else [step])
+    ]
 
 
 @dataclass

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from froog.compiler.plan import Plan
+from froog.compiler.plan import Loop, Plan, every_step
 from froog.core.records import ELEMENTWISE
 from froog.transforms.graph import INPUT, PICK, Graph, Node
 
@@ -43,7 +43,10 @@ def check_graph(name: str, graph: Graph) -> None:
 
 def check_plan(plan: Plan) -> None:
     written = {view.storage for view in plan.inputs}
-    for step in plan.setup + plan.steps:
+    for step in every_step(plan.setup + plan.steps):
+        if isinstance(step, Loop):
+            written.update([step.cell] * step.is_counted)
+            continue
         if any(storage.size and storage not in written for storage in step.reads()):
             raise BrokenPass(f"the step from {step.line} reads memory that nothing has written")
         written.update(step.writes())

@@ -15,6 +15,8 @@ class IndexCheck(NamedTuple):
 def index_checks(graph: Graph) -> list[IndexCheck]:
     checks = []
     for node in graph.nodes:
+        for body in node.params.get("bodies", ()):
+            checks += index_checks(body)
         if node.op is P.check_index:
             size, what = node.params["size"], node.params["what"]
             operation = "indexing" if what == "index" else what

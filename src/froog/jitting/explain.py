@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import os
 import statistics
+from collections.abc import Iterator
 
 import numpy as np
 
-from froog.compiler.plan import Call, Kernel, Step
+from froog.compiler.plan import Call, Kernel, Loop, Step, every_step
 from froog.core import primitives as P
 from froog.core.tensor import Tensor, wrap
 from froog.jitting.replay import Replay
@@ -36,23 +38,41 @@ def explain(replay: Replay, tensors: list[Tensor] | None) -> str:
         x.checked = before
 
     plan, times = replay.plan, [statistics.median(column) for column in zip(*runs)]
+    inner = [step for loop in every_step(plan.steps) if isinstance(loop, Loop) for step in loop.steps]
     lines = [f"{'#':>4} {'time µs':>10} {'rate':>14} {'MB':>8}  {'kernel':<58} from"]
-    for number, (step, seconds) in enumerate(zip(plan.steps, times)):
-        moved, work = _bytes(step), _flops(step)
-        rate = f"{(work or moved) / max(seconds, 1e-9) / 1e9:.1f} {'GFLOP/s' if work else 'GB/s   '}"
-        lines.append(
-            f"{number:>4} {seconds * 1e6:>10.1f} {rate:>14} {moved / 1e6:>8.2f}  "
-            f"{_title(step)[:58]:<58} {os.path.basename(step.line)}"
-        )
+    lines += _rows(plan.steps, dict(zip(plan.steps + inner, times)), itertools.count())
+    kernels, total = sum(not isinstance(x, Loop) for x in plan.steps + inner), sum(times[: len(plan.steps)])
     lines.append(
-        f"{len(plan.steps)} kernels on {replay.backend.name} take {sum(times) * 1e3:.3f} ms and "
+        f"{kernels} kernels on {replay.backend.name} take {total * 1e3:.3f} ms and "
         f"{plan.arena_bytes / 1e6:.2f} MB of working memory"
         + (f"; {len(plan.setup)} more run only when constants change" if plan.setup else "")
     )
     return "\n".join(lines)
 
 
+def _rows(
+    steps: list[Step], times: dict[Step, float], numbers: Iterator[int], indent: str = "", rounds: int = 1
+) -> Iterator[str]:
+    """Inside a loop, a time is that of all rounds. `rounds` is 0 where their number depends on data."""
+    for step in steps:
+        seconds, number, rate, size = times.get(step), "", "", ""
+        time = "" if seconds is None else f"{seconds * 1e6:.1f}"
+        if not isinstance(step, Loop):
+            moved, work = _bytes(step), _flops(step)
+            number, size = str(next(numbers)), f"{moved / 1e6:.2f}"
+            if seconds is not None and rounds:
+                speed = (work or moved) * rounds / max(seconds, 1e-9) / 1e9
+                rate = f"{speed:.1f} {'GFLOP/s' if work else 'GB/s   '}"
+        title = (indent + _title(step))[:58]
+        yield f"{number:>4} {time:>10} {rate:>14} {size:>8}  {title:<58} {os.path.basename(step.line)}"
+        if isinstance(step, Loop):
+            in_all = rounds * (step.rounds or 0) if step.is_counted else 0
+            yield from _rows(step.steps, times, numbers, indent + "  ", in_all)
+
+
 def _title(step: Step) -> str:
+    if isinstance(step, Loop):
+        return f"{step.rounds} rounds of:" if step.is_counted else "if:" if step.rounds else "while:"
     if isinstance(step, Call):
         shapes = " ".join("×".join(map(str, view.shape)) for view in step.inputs[:2])
         return f"{step.op} {shapes}" + (f" + {_operations(step.epilogue)}" if step.epilogue else "")

@@ -22,6 +22,7 @@ from froog.core.shapes import Buffer, Shape
 from froog.core.tensor import Tensor, wrap
 from froog.transforms import modes
 from froog.transforms.batching_rules import Operand, rule_for
+from froog.transforms.keys import Keys, keys_of
 from froog.transforms.tracing import infer
 
 
@@ -87,6 +88,14 @@ class Batching(modes.Layer):
 
     def produce(self, make: Callable[[], Any], shape: Shape, dtype: DType, device: str) -> Buffer:
         count = self.level.examples  # each draws random numbers of its own, as it would in a loop
+        if keys := keys_of(make):
+            wider = Keys(keys.draws, count * keys.examples)
+            drawn = wrap(self.parent.produce(wider, wider.shape, dtype, device))
+            with using(mode=self.parent):
+                drawn = P.permute(
+                    P.reshape(drawn, shape=(keys.draws, count, keys.examples * 2)), axes=(1, 0, 2)
+                )
+                return Batched(P.reshape(drawn, shape=(count, *shape)), self.level)
         every = self.parent.produce(lambda: [make() for _ in range(count)], (count, *shape), dtype, device)
         return Batched(wrap(every), self.level)
 
@@ -119,12 +128,12 @@ def attach(results: Sequence[Tensor], inputs: Sequence[Tensor], pullback: Pullba
     level, operands = mode.level, [mode.operand(tensor) for tensor in inputs]
     varies = [operand.batched for operand in operands]
 
-    def for_all_examples(gradients: list[Tensor | None]) -> list[Tensor]:
+    def for_all_examples(gradients: list[Tensor | None]) -> list[Tensor | None]:
         again = Batching(level)
         with using(mode=again):
             pulled = pullback([None if g is None else again.inner(g) for g in gradients])
-        stacks = [again.operand(g).full() for g in pulled]
-        return [g if batched else P.sum_to(g, g.shape[1:]) for g, batched in zip(stacks, varies)]
+        stacks = [None if g is None else again.operand(g).full() for g in pulled]
+        return [g if batched or g is None else P.sum_to(g, g.shape[1:]) for g, batched in zip(stacks, varies)]
 
     with using(mode=mode.parent):
         stacks = [mode.operand(result).full() for result in results]

@@ -12,13 +12,15 @@ import numpy as np
 
 from froog.backends.cpu import loops, native, threads
 from froog.backends.cpu.native import Launch
-from froog.backends.walker import ARENA, HostCall, Walker, launches_of, place, stretches
+from froog.backends.walker import ARENA, HostCall, Repeat, Walker, every_launch, launches_of, place, stretches
 from froog.compiler.interface import Program
-from froog.compiler.plan import Kernel, Plan, View
+from froog.compiler.plan import Kernel, Plan, Storage, View
 from froog.core import reference
 
 _ALIGNMENT = 64
 _FIRST_SLOT = 3  # the runtime gets a table, a workspace, the arena, and then the buffer of each slot
+_COUNT_FROM_ZERO, _COUNT_ON, _JUMP_UNLESS, _JUMP_IF = range(4)  # as in runtime.c, like the next two
+_JUMP_WORDS, _PAUSED = 6, -1
 
 
 def pointer(array: np.ndarray) -> int:
@@ -54,28 +56,49 @@ class CpuWalker(Walker):
 class _Table:
     """Launches that run without a return to Python, in the form that `froog_run` reads."""
 
-    def __init__(self, launches: list[Launch], plan: Plan, threads: int, scratch: int) -> None:
-        self.launches = launches
-        words = [len(launches), threads, scratch]
-        for launch in launches:
-            after = launch.epilogue or Launch("")
-            words += [native.address(launch), native.address(after) if after.function else 0, launch.tasks]
-            words += [
-                launch.grain,
-                len(launch.buffers),
-                len(after.buffers),
-                len(launch.sizes),
-                len(after.sizes),
-            ]
-            words.append(after.streams)
-            for storage, offset in launch.buffers + after.buffers:
-                if storage is None:
-                    words += [_FIRST_SLOT + ARENA, 0]
-                else:
-                    slot, start = place(storage, plan)
-                    words += [_FIRST_SLOT + slot, start + offset * storage.dtype.itemsize]
-            words += launch.sizes + after.sizes
-        self.code = np.array(words, np.int64)
+    def __init__(self, launches: list[Any], plan: Plan, threads: int, scratch: int) -> None:
+        self.plan = plan
+        self.launches: list[Launch | None] = []  # one for each step; None for a jump
+        words = self.words(launches)
+        self.code = np.array([len(self.launches), threads, scratch, 0, 0, *words], np.int64)
+
+    def words(self, launches: list[Any]) -> list[int]:
+        return [word for x in launches for word in (self.loop(x) if isinstance(x, Repeat) else self.step(x))]
+
+    def step(self, launch: Launch) -> list[int]:
+        self.launches.append(launch)
+        after = launch.epilogue or Launch("")
+        words = [native.address(launch), native.address(after) if after.function else 0, launch.tasks]
+        words += [launch.grain, len(launch.buffers), len(after.buffers), len(launch.sizes), len(after.sizes)]
+        words.append(after.streams)
+        for storage, offset in launch.buffers + after.buffers:
+            words += self.address(storage, offset) if storage else [_FIRST_SLOT + ARENA, 0]
+        return words + launch.sizes + after.sizes
+
+    def loop(self, repeat: Repeat) -> list[int]:
+        loop = repeat.loop
+        self.launches.append(None)
+        first, cell = len(self.launches), [*self.address(loop.cell, 0), loop.rounds or 0]
+        body = self.words(repeat.launches)
+        if loop.rounds != 1:
+            self.launches.append(None)
+            back = first - len(self.launches), -len(body) - _JUMP_WORDS
+            body += [_COUNT_ON if loop.is_counted else _JUMP_IF, *cell, *back]
+        ahead = len(self.launches) - first, len(body)
+        return [_COUNT_FROM_ZERO if loop.is_counted else _JUMP_UNLESS, *cell, *ahead, *body]
+
+    def address(self, storage: Storage, offset: int) -> list[int]:
+        slot, start = place(storage, self.plan)
+        return [_FIRST_SLOT + slot, start + offset * storage.dtype.itemsize]
+
+    def finish(self, status: int, run: Any, space: np.ndarray, *memory: np.ndarray) -> None:
+        """Go on with a run that has come back before its end."""
+        code = self.code.copy()
+        while status == _PAUSED:
+            code[3:5] = space[8:24].view(np.int64)
+            status = run((code, space, *memory))
+        if status:
+            raise _bad_index(space)
 
 
 class CpuProgram(Program):
@@ -84,7 +107,7 @@ class CpuProgram(Program):
         walker = CpuWalker(plan.eager)
         self.work = walker.walk(plan.steps)
         setup, steps = launches_of(walker.walk(plan.setup)), launches_of(self.work)
-        launches = [launch for launch in setup + steps if isinstance(launch, Launch)]
+        launches = [launch for launch in every_launch(setup + steps) if isinstance(launch, Launch)]
         self.launches = launches + [launch.epilogue for launch in launches if launch.epilogue]
         native.load(self.launches)
 
@@ -94,39 +117,53 @@ class CpuProgram(Program):
         self.setup, self.steps = self.tables(setup), self.tables(steps)
         self.arena = None if plan.eager and plan.arena_bytes else aligned_bytes(plan.arena_bytes)
 
-    def tables(self, launches: list[Launch | HostCall]) -> list[Any]:
-        return [
-            x if isinstance(x, HostCall) else _Table(x, self.plan, self.threads, self.scratch)
-            for x in stretches(launches)
-        ]
+    def tables(self, launches: list[Any]) -> list[Any]:
+        """Tables, host calls, and for each loop that calls Python a pair of it and its own tables."""
+        found: list[Any] = []
+        for x in stretches(launches):
+            if isinstance(x, list):
+                x = _Table(x, self.plan, self.threads, self.scratch)
+            found.append((x, self.tables(x.launches)) if isinstance(x, Repeat) else x)
+        return found
 
-    def run(self, buffers: Sequence[np.ndarray], tables: list[Any] | None = None) -> None:
+    def run(self, buffers: Sequence[np.ndarray]) -> None:
         arena = aligned_bytes(self.plan.arena_bytes) if self.arena is None else self.arena
-        for table in self.steps if tables is None else tables:
-            if type(table) is not _Table:
-                _call_python(table, buffers, arena)
-                continue
-            space = _workspace.at_least(self.workspace)
-            if self.native_run((table.code, space, arena, *buffers)):
-                raise _bad_index(space)
+        self.perform(self.steps, buffers, arena)
 
     def prepare(self, buffers: Sequence[np.ndarray]) -> None:
-        self.run(buffers, self.setup)
+        self.perform(self.setup, buffers, self.arena)
+
+    def perform(self, tables: list[Any], buffers: Sequence[np.ndarray], arena: Any) -> None:
+        for table in tables:
+            if type(table) is _Table:
+                space = _workspace.at_least(self.workspace)
+                if status := self.native_run((table.code, space, arena, *buffers)):
+                    table.finish(status, self.native_run, space, arena, *buffers)
+            elif type(table) is HostCall:
+                _call_python(table, buffers, arena)
+            else:
+                repeat, body = table
+                cell = np.ndarray((), repeat.loop.cell.dtype, arena, repeat.loop.cell.offset)
+                for number in repeat.rounds(cell.item):
+                    if repeat.loop.is_counted:
+                        cell[...] = number
+                    self.perform(body, buffers, arena)
 
     def times(self, buffers: Sequence[np.ndarray]) -> list[float]:
-        seconds: dict[Launch | HostCall, float] = {}
+        seconds: dict[Any, float] = {}
         for table in self.steps:
             if type(table) is _Table:
-                clock = np.zeros(len(table.launches))
-                space = _workspace.at_least(self.workspace)
-                if native.runtime().froog_time((table.code, space, self.arena, *buffers), pointer(clock)):
-                    raise _bad_index(space)
+                clock, space = np.zeros(len(table.launches)), _workspace.at_least(self.workspace)
+                run = lambda arrays: native.runtime().froog_time(arrays, pointer(clock))  # noqa: B023, E731
+                table.finish(run((table.code, space, self.arena, *buffers)), run, space, self.arena, *buffers)
                 seconds.update(zip(table.launches, clock.tolist()))
             else:
                 start = time.perf_counter()
-                self.run(buffers, [table])
-                seconds[table] = time.perf_counter() - start
-        return [sum(seconds[launch] for launch in work.launches) for work in self.work]
+                self.perform([table], buffers, self.arena)
+                seconds[table if type(table) is HostCall else table[0]] = time.perf_counter() - start
+        repeats = [x for x in every_launch(launches_of(self.work)) if isinstance(x, Repeat)]
+        work = self.work + [inner for repeat in repeats for inner in repeat.work]
+        return [sum(seconds.get(launch, 0.0) for launch in every_launch(x.launches)) for x in work]
 
     def source(self) -> str:
         return "\n".join(dict.fromkeys(x.function for x in self.launches if x.library is None))

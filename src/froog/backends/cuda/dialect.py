@@ -95,14 +95,14 @@ def kernel(launches: Sequence[Launch], fault_address: int) -> tuple[str, list[in
         f"  const int64_t *entry = table.word + first[{len(launches)}], *address = table.word + entry[1];",
         *(f"  if (entry[0] == {number}) {{\n{body}\n  }}" for body, number in bodies.items()),
     ]
-    return _function(launches[0], [f"const __grid_constant__ Table<{len(table)}> table"], lines), table
+    return function(launches[0], [f"const __grid_constant__ Table<{len(table)}> table"], lines), table
 
 
 def _starts(lengths: list[int], first: int = 0) -> list[int]:
     return list(itertools.accumulate(lengths[:-1], initial=first))
 
 
-def _function(launch: Launch, parameters: list[str], lines: list[str], first: Sequence[str] = ()) -> str:
+def function(launch: Launch, parameters: list[str], lines: list[str], first: Sequence[str] = ()) -> str:
     bounds = f"{launch.threads}, {launch.resident}" if launch.resident else launch.threads
     head = f'extern "C" __global__ void __launch_bounds__({bounds}) {NAME}({", ".join(parameters)}) {{'
     return "\n".join([head, *first, "  if (!wait_for_earlier_kernel()) return;", *lines, "}\n"])
@@ -120,7 +120,7 @@ def _single(launch: Launch) -> str:
         f"  const {launch.index_type} group = blockIdx.x, lane = threadIdx.x;",
         *launch.before.splitlines(),
     ]
-    return _function(launch, parameters, [launch.body], first)
+    return function(launch, parameters, [launch.body], first)
 
 
 def _branch(launch: Launch) -> str:
@@ -131,6 +131,10 @@ def _branch(launch: Launch) -> str:
         launch.body,
     ]
     return textwrap.indent("\n".join(lines), "  ")
+
+
+def declarations(launch: Launch) -> list[tuple[str, str]]:
+    return _buffers(launch) + _numbers(launch)
 
 
 def _buffers(launch: Launch) -> list[tuple[str, str]]:

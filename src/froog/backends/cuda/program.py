@@ -13,10 +13,11 @@ import numpy as np
 from froog.backends.cuda.device import CudaDevice
 from froog.backends.cuda.dialect import ALIGNMENT
 from froog.backends.cuda.graphs import Graph
+from froog.backends.cuda.loops import LoopWalker
 from froog.backends.cuda.nvrtc import unit
-from froog.backends.cuda.operations import CudaWalker, Generated, LibraryCall, Operation
+from froog.backends.cuda.operations import Generated, LibraryCall, Operation
 from froog.backends.cuda.staging import Staging
-from froog.backends.walker import SCRATCH, HostCall, launches_of, place, stretches
+from froog.backends.walker import SCRATCH, every_launch, launches_of, place, stretches
 from froog.compiler.interface import Program
 from froog.compiler.plan import Plan, Step, Storage
 from froog.core.shapes import Buffer
@@ -30,12 +31,12 @@ class CudaProgram(Program):
 
     def __init__(self, backend: CudaDevice, plan: Plan) -> None:
         self.backend, self.gpu = backend, backend.gpu
-        walker = CudaWalker(backend, plan.eager)
+        walker = LoopWalker(backend, plan.eager)
         self.work = walker.walk(plan.steps)
         self.setup, self.operations = launches_of(walker.walk(plan.setup)), launches_of(self.work)
         every = self.setup + self.operations
-        self._generated = [operation for operation in every if isinstance(operation, Generated)]
-        self._load([operation for operation in every if isinstance(operation, LibraryCall)])
+        self._generated = [x for x in every_launch(every) if isinstance(x, Generated)]
+        self._load([x for x in every_launch(every) if isinstance(x, LibraryCall)])
 
         self.arena_bytes = plan.arena_bytes
         for operation in every:
@@ -187,10 +188,10 @@ class Replay(CudaProgram):
         """A graph for each stretch between host calls."""
         jobs: list[Callable[[], None]] = []
         for stretch in stretches(self.operations):
-            if isinstance(stretch, HostCall):
-                jobs.append(functools.partial(_start_all, [stretch], bases))
-            else:
+            if isinstance(stretch, list):
                 jobs.append(Graph(self.gpu, functools.partial(_start_all, stretch, bases)))
+            else:
+                jobs.append(functools.partial(_start_all, [stretch], bases))
         return jobs or [lambda: None]
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import threading
 import time
 from abc import abstractmethod
@@ -13,15 +14,16 @@ import numpy as np
 from froog.backends.gpu.backend import GpuBackend, Place
 from froog.backends.gpu.launch import Launch, Target, scratch_bytes
 from froog.backends.gpu.memory import Allocation, span
-from froog.backends.gpu.walker import GpuWalker
-from froog.backends.walker import ARENA, HostCall, launches_of, place, stretches
+from froog.backends.gpu.walker import CountingWalker
+from froog.backends.walker import ARENA, HostCall, Repeat, every_launch, launches_of, place
 from froog.compiler.interface import DeviceBuffer, Program
-from froog.compiler.plan import Kernel, Plan, Storage
+from froog.compiler.plan import Kernel, Plan, Storage, every_step
 from froog.core import reference
 from froog.core.shapes import Buffer
 
 # What a kernel's `check_index` leaves about the first bad index.
 _FAILURE = np.dtype([("failed", "i4"), ("wraps", "i4"), ("value", "i8"), ("size", "i8")])
+_MOST_COMMANDS = 1024  # that a loop submits at a time
 
 
 class Command(Protocol):
@@ -68,7 +70,7 @@ class CommandBackend(GpuBackend):
 
     def build(self, plan: Plan) -> Program:
         self.check_process()
-        for step in plan.setup + plan.steps:
+        for step in every_step(plan.setup + plan.steps):
             kernel = step if isinstance(step, Kernel) else step.epilogue
             for expr in kernel.expressions() if kernel else ():
                 self.cell(expr.dtype)  # refuses a type even if fusion keeps it out of memory
@@ -80,10 +82,10 @@ class _Compiled:
 
     def __init__(self, backend: CommandBackend, plan: Plan, vectors: bool) -> None:
         self.backend, self.plan = backend, plan
-        walker = GpuWalker(backend.target, plan.eager, vectors)
+        walker = CountingWalker(backend.target, plan.eager, vectors)
         self.work = walker.walk(plan.steps)
         setup, steps = launches_of(walker.walk(plan.setup)), launches_of(self.work)
-        self.launches = [launch for launch in setup + steps if isinstance(launch, Launch)]
+        self.launches = [launch for launch in every_launch(setup + steps) if isinstance(launch, Launch)]
         spans = {view.storage: span(view.shape, view.strides) for view in plan.inputs if view.storage.size}
         for launch in self.launches:
             launch.spans = spans
@@ -102,9 +104,15 @@ class _Compiled:
         self.bound: dict[int, Place] = {}
         self.setup, self.steps = self.batches(setup), self.batches(steps)
 
-    def batches(self, launches: Sequence[Launch | HostCall]) -> list[Any]:
-        """Host calls, and between them lists of commands."""
-        return stretches(self.commands[x] if isinstance(x, Launch) else x for x in launches)
+    def batches(self, launches: Sequence[Any]) -> list[Any]:
+        """Host calls, loops in pairs with their own batches, and between those lists of commands."""
+        found: list[Any] = []
+        for is_command, group in itertools.groupby(launches, lambda x: isinstance(x, Launch)):
+            if is_command:
+                found.append([self.commands[launch] for launch in group])
+            else:
+                found += [(x, self.batches(x.launches)) if isinstance(x, Repeat) else x for x in group]
+        return found
 
     def home(self, storage: Storage) -> tuple[int, int]:
         """The slot that holds `storage`, and its first cell there."""
@@ -197,8 +205,22 @@ class GpuProgram(Program):
         for batch in batches:
             if isinstance(batch, HostCall):
                 backend.call_host(batch, compiled.places(batch, buffers, arena))
-                continue
-            with backend.lock:
-                compiled.bind(buffers, arena)
-                backend.may_have_failed |= compiled.checks
-                backend.submit(batch)
+            elif isinstance(batch, tuple):
+                self.repeat(*batch, compiled, buffers, arena)
+            else:
+                with backend.lock:
+                    compiled.bind(buffers, arena)
+                    backend.may_have_failed |= compiled.checks
+                    backend.submit(batch)
+
+    def repeat(self, repeat: Repeat, body: list[Any], compiled: _Compiled, buffers: Any, arena: Any) -> None:
+        """These drivers have no loops: a flag is read back each round, and counted rounds go in lists."""
+        loop = repeat.loop
+        if loop.is_counted and loop.rounds and len(body) == 1:
+            together = max(1, _MOST_COMMANDS // len(body[0]))
+            for done in range(0, loop.rounds, together):
+                self.perform([body[0] * min(together, loop.rounds - done)], compiled, buffers, arena)
+            return
+        _, first = compiled.home(loop.cell)
+        for _ in repeat.rounds(lambda: self.backend.fetch(arena.memory, first, loop.cell.dtype, (), ())):
+            self.perform(body, compiled, buffers, arena)

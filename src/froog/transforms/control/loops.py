@@ -1,18 +1,29 @@
-"""What loops and branches mean, in plain Python."""
+"""Loops and branches. `run_scan`, `run_while` and `run_cond` say what they mean, in plain Python.
+
+Under `jit` they go to `traced.py` instead. The public functions only take nested values apart and check them.
+"""
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Callable
 from typing import Any
+
+import numpy as np
 
 from froog.core import dtypes
 from froog.core.tensor import Tensor
 from froog.functions.manipulation import stack, unstack
 from froog.support import nesting
+from froog.transforms.batching import Batched
+from froog.transforms.control import traced
 from froog.transforms.control.values import Carry, Nest, as_tensor, device_of, truth
+from froog.transforms.modes import in_force, snapshot
+from froog.transforms.tracing import Tracer
 
 Function = Callable[..., Any]
+Tensors = list[Tensor]
 
 
 def scan(
@@ -28,27 +39,25 @@ def scan(
     >>> total.item(), running.tolist()
     (6.0, [1.0, 3.0, 6.0])
     """
-    carry, inputs = Carry("scan", init, xs), Nest("scan: xs", xs, device_of(init, xs))
-    length = _length(inputs, length)
-    outputs: list[Nest] = []  # the first round's `y`, which the others must be like
+    device = device_of(init, xs)
+    carry, inputs = Carry("scan", init, device), Nest("scan: xs", xs, device)
+    rounds = _length(inputs, length)
 
-    def step(state: list[Tensor], row: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
-        result = f(carry.filled(state), inputs.filled(row))
-        if not (isinstance(result, (tuple, list)) and len(result) == 2):
-            raise TypeError("scan: the function must return a pair (carry, y); without a y, (carry, None)")
-        if not outputs:
-            outputs.append(Nest("scan: y", result[1], carry.device))
-        return carry.matching(result[0]), outputs[0].matching(result[1])
+    def loop(first: Tensors) -> tuple[Any, Any]:
+        outputs: list[Nest] = []  # the first round's `y`, which the others must be like
 
-    if not length:
-        _, ys = step(carry.tensors, [x._filled(0, x.shape[1:]) for x in inputs.tensors])
-        return carry.filled(carry.tensors), outputs[0].filled([y._filled(0, (0, *y.shape)) for y in ys])
-    state, ys, columns = carry.tensors, [], [unstack(x) for x in inputs.tensors]
-    order = slice(None, None, -1 if reverse else 1)
-    for i in range(length)[order]:
-        state, y = step(state, [column[i] for column in columns])
-        ys.append(y)
-    return carry.filled(state), outputs[0].filled([stack(column) for column in zip(*ys[order])])
+        def step(state: Tensors, row: Tensors) -> tuple[Tensors, Tensors]:
+            result = f(carry.filled(state), inputs.filled(row))
+            if not (isinstance(result, (tuple, list)) and len(result) == 2):
+                raise TypeError("scan: the function must return a pair (carry, y), or (carry, None)")
+            if not outputs:
+                outputs.append(Nest("scan: y", result[1], device))
+            return carry.matching(result[0]), outputs[0].matching(result[1])
+
+        last, stacks = run_scan("scan", step, first, inputs.tensors, rounds, reverse)
+        return carry.result(last), outputs[0].result(stacks)
+
+    return carry.through(loop)
 
 
 def fori_loop(lower: Any, upper: Any, body: Function, init: Any) -> Any:
@@ -62,18 +71,21 @@ def fori_loop(lower: Any, upper: Any, body: Function, init: Any) -> Any:
     """
     device = device_of(lower, upper, init)
     first, last = _bound("lower", lower, device), _bound("upper", upper, device)
-    carry = Carry("fori_loop", init, (lower, upper))
+    carry = Carry("fori_loop", init, device)
 
-    def step(state: list[Any]) -> list[Any]:
+    def step(state: Tensors) -> Tensors:
         i, *rest = state
         return [i + 1, *carry.matching(body(i._alias(), carry.filled(rest)))]
 
-    if isinstance(lower, Tensor) or isinstance(upper, Tensor):
-        state = while_loop(lambda state: state[0] < last, step, [first, *carry.leaves])
-    else:
-        count = max(int(upper) - int(lower), 0)
-        state, _ = scan(lambda state, _: (step(state), None), [first, *carry.leaves], length=count)
-    return carry.filled(state[1:])
+    def loop(rest: Tensors) -> Tensors:
+        state = [first, *rest]
+        if isinstance(lower, Tensor) or isinstance(upper, Tensor):
+            return run_while("fori_loop", lambda state: state[0] < last, step, state)
+        if lower >= upper:
+            return state
+        return run_scan("fori_loop", lambda state, _: (step(state), []), state, [], int(upper - lower))[0]
+
+    return carry.result(carry.through(loop)[1:])
 
 
 def while_loop(cond: Function, body: Function, init: Any) -> Any:
@@ -84,18 +96,15 @@ def while_loop(cond: Function, body: Function, init: Any) -> Any:
     >>> froog.while_loop(lambda x: x < 100, lambda x: x * 3, froog.Tensor(1)).item()
     243.0
     """
-    carry = Carry("while_loop", init)
+    carry = Carry("while_loop", init, device_of(init))
 
-    def holds(state: list[Tensor]) -> Tensor:
+    def holds(state: Tensors) -> Tensor:
         return truth("while_loop: the condition", cond(carry.filled(state)), carry.device)
 
-    def step(state: list[Tensor]) -> list[Tensor]:
+    def step(state: Tensors) -> Tensors:
         return carry.matching(body(carry.filled(state)))
 
-    state = carry.tensors
-    while holds(state):
-        state = step(state)
-    return carry.filled(state)
+    return carry.result(carry.through(lambda first: run_while("while_loop", holds, step, first)))
 
 
 def cond(pred: Any, true_fun: Function, false_fun: Function, *operands: Any) -> Any:
@@ -110,13 +119,65 @@ def cond(pred: Any, true_fun: Function, false_fun: Function, *operands: Any) -> 
     if not (callable(true_fun) and callable(false_fun)):
         raise TypeError("cond: the branches must be functions; to choose between tensors, use froog.where")
     device = device_of(pred, operands)
+    results: list[Nest] = []  # of the first branch that ran, which the other must be like
 
-    def branch(function: Function) -> Nest:
-        given = nesting.map_leaves(lambda x: x._alias() if isinstance(x, Tensor) else x, operands)
-        return Nest("cond: the result", function(*given), device)
+    def branch(function: Function) -> Tensors:
+        result = function(
+            *nesting.map_leaves(lambda x: snapshot(x) if isinstance(x, Tensor) else x, operands)
+        )
+        if not results:
+            results.append(Nest("cond: the result", result, device))
+        return results[0].matching(result)
 
-    result = branch(true_fun if truth("cond: the condition", pred, device) else false_fun)
-    return result.filled(result.tensors)
+    if isinstance(pred, (int, float, np.generic)):  # known even while tracing
+        chosen = branch(true_fun if pred else false_fun)
+    else:
+        pred = truth("cond: the condition", pred, device)
+        chosen = run_cond(pred, lambda: branch(true_fun), lambda: branch(false_fun))
+    return results[0].result(chosen)
+
+
+def run_scan(
+    name: str, step: Function, state: Tensors, xs: Tensors, length: int, reverse: bool = False
+) -> tuple[Tensors, Tensors]:
+    if not length:  # only the body can tell the shapes of the empty stacks
+        _, ys = step(state, [x._filled(0, x.shape[1:]) for x in xs])
+        return state, [y._filled(0, (0, *y.shape)) for y in ys]
+    if _is_tracing():
+        return traced.scan(name, step, state, xs, length, reverse)
+    order, columns, rounds = slice(None, None, -1 if reverse else 1), [unstack(x) for x in xs], []
+    for i in range(length)[order]:
+        state, ys = step(state, [column[i] for column in columns])
+        rounds.append(ys)
+    return state, [stack(column) for column in zip(*rounds[order])]
+
+
+def run_while(name: str, holds: Function, step: Function, state: Tensors) -> Tensors:
+    if _is_tracing():
+        return traced.while_loop(name, holds, step, state)
+    while _for_any_example(going := holds(state)):
+        state = run_cond(going, functools.partial(step, state), functools.partial(_held, state))
+    return state
+
+
+def run_cond(pred: Tensor, true_fun: Function, false_fun: Function) -> Tensors:
+    if _is_tracing() or type(pred._buffer) is Batched:  # under `vmap`, examples may go different ways
+        return traced.cond(pred, true_fun, false_fun)
+    return true_fun() if pred else false_fun()
+
+
+def _is_tracing() -> bool:
+    return any(isinstance(mode, Tracer) for mode in in_force())
+
+
+def _for_any_example(pred: Tensor) -> bool:
+    while type(pred._buffer) is Batched:
+        pred = pred._buffer.outer
+    return bool(np.any(np.asarray(pred._buffer)))
+
+
+def _held(state: Tensors) -> Tensors:
+    return [snapshot(x) for x in state]
 
 
 def _length(xs: Nest, length: Any) -> int:

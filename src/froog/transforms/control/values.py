@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from froog.core import primitives as P
 from froog.core.tensor import Tensor, constant
 from froog.functions.arguments import tensor
 from froog.support import nesting
+from froog.transforms.modes import snapshot
 
 
 def is_number(value: Any) -> bool:
@@ -19,9 +20,9 @@ def is_number(value: Any) -> bool:
 
 
 def as_tensor(name: str, value: Any, device: str) -> Tensor:
-    """A tensor of our own, which the body may update in place without changing the caller's."""
+    """A tensor of our own, which keeps its value whatever becomes of the user's."""
     if isinstance(value, Tensor):
-        return value._alias()
+        return snapshot(value)
     if not (is_number(value) or isinstance(value, (np.ndarray, np.generic))):
         raise TypeError(
             f"{name} must be a tensor, an array, a number or None, not {type(value).__name__}; let the "
@@ -58,9 +59,13 @@ class Nest:
         self.tensors = [as_tensor(name + path, leaf, device) for path, leaf in zip(self.paths, self.leaves)]
 
     def filled(self, tensors: Sequence[Tensor]) -> Any:
-        """A value nested like this one."""
-        given = iter(tensors)
+        """A value nested like this one, whose tensors the user may update in place."""
+        given = map(snapshot, tensors)
         return nesting.unflatten(self.structure, [next(given) if there else None for there in self.present])
+
+    def result(self, tensors: Sequence[Tensor]) -> Any:
+        """The same, with tensors that get a `.grad` of their own."""
+        return nesting.map_leaves(lambda x: x if x is None else x._alias(), self.filled(tensors))
 
     def leaves_of(self, tree: Any) -> list[Any]:
         """What `tree` holds where this value holds tensors."""
@@ -79,6 +84,8 @@ class Nest:
         new = as_tensor(name, leaf, model.device)
         if is_number(leaf) and dtypes.category(new.dtype) <= dtypes.category(model.dtype):
             new = constant(leaf, model.dtype, model.device)
+        if {new.shape, model.shape} == {(), (1,)}:  # `x.sum()` is one number, but has an axis
+            new = P.reshape(new, shape=model.shape)
         if (new.shape, new.dtype) != (model.shape, model.dtype):
             raise (ValueError if new.shape != model.shape else TypeError)(
                 f"{name} must keep its shape and dtype, but is {model.dtype} of shape {model.shape} at one "
@@ -88,25 +95,33 @@ class Nest:
         return new
 
 
+class _Retyped(Exception):  # noqa: N818
+    pass
+
+
 class Carry(Nest):
-    """What goes from round to round. A Python number in it takes the dtype that the first round gives it."""
+    """What goes from round to round. A Python number in it takes the dtype that the body gives it."""
 
-    def __init__(self, name: str, init: Any, xs: Any = None) -> None:
-        super().__init__(f"{name}: the carry", init, device_of(init, xs))
+    def __init__(self, name: str, init: Any, device: str) -> None:
+        super().__init__(f"{name}: the carry", init, device)
         self.undecided = {number for number, leaf in enumerate(self.leaves) if is_number(leaf)}
-        if any(getattr(x, "dtype", None) == dtypes.float64 for x in nesting.flatten((init, xs))[0]):
-            for number in self.undecided:
-                if isinstance(self.leaves[number], float):  # float32 would lose digits in the first round
-                    self.tensors[number] = constant(self.leaves[number], dtypes.float64, self.device)
 
-    def matching(self, tree: Any) -> list[Tensor]:
-        for number, leaf in enumerate(self.leaves_of(tree) if self.undecided else ()):
-            old = self.tensors[number]
-            if number in self.undecided and isinstance(leaf, Tensor) and leaf.dtype != old.dtype:
+    def through(self, loop: Callable[[list[Tensor]], Any]) -> Any:
+        """`loop(tensors)`, started again whenever it turns out that a number needs another dtype."""
+        while True:
+            try:
+                return loop(self.tensors)
+            except _Retyped as change:
+                number, dtype = change.args
                 self.undecided.remove(number)
-                if dtypes.category(leaf.dtype) >= dtypes.category(old.dtype):
-                    self.tensors[number] = constant(self.leaves[number], leaf.dtype, self.device)
-        return super().matching(tree)
+                self.tensors[number] = constant(self.leaves[number], dtype, self.device)
+
+    def like(self, number: int, leaf: Any) -> Tensor:
+        dtype = self.tensors[number].dtype
+        differs = number in self.undecided and isinstance(leaf, Tensor) and leaf.dtype != dtype
+        if differs and dtypes.category(leaf.dtype) >= dtypes.category(dtype):
+            raise _Retyped(number, leaf.dtype)
+        return super().like(number, leaf)
 
 
 def _paths(structure: nesting.Structure) -> Iterator[str]:
