@@ -61,7 +61,7 @@ def run(args: argparse.Namespace) -> int:
 class Conversation:
     def __init__(self, model: LanguageModel, args: argparse.Namespace) -> None:
         self.model, self.args = model, args
-        self.tokenizer, self.cache = tokenizer_of(model), models.Cache(model)
+        self.tokenizer, self.cache = tokenizer_of(model), models.Cache(model, quick_start=True)
         self.system = [] if args.system is None else [{"role": "system", "content": args.system}]
         self.remembered: list[dict[str, str]] = []  # questions and replies that the model still sees
         self.transcript = list(self.system)

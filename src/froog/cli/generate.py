@@ -54,7 +54,10 @@ def run(args: argparse.Namespace) -> int:
     model.to(device)
     started, limit = time.perf_counter(), min(args.tokens, room)
     options = sampling_options(model, language.given_sampling(args), _DEFAULT_SAMPLING)
-    tokens = models.generate(model, prompt, limit, stop=tokenizer.end_ids, seed=args.seed, **options)
+    cache = models.Cache(model, quick_start=True)
+    tokens = models.generate(
+        model, prompt, limit, stop=tokenizer.end_ids, seed=args.seed, cache=cache, **options
+    )
     stream = models.TextStream(tokens, limit, tokenizer, args.stop, before=prompt)
     unshown = text
     for piece in stream:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import gc
 import os
 from typing import Any
 
@@ -71,6 +72,7 @@ def load_model(args: argparse.Namespace, default: str) -> LanguageModel:
     model = models.load(args.model, args.weights, quantize=args.quantize, adapter=adapter)
     if not isinstance(model, LanguageModel):
         raise ValueError(f"{args.weights or args.model} is not a model of text")
+    gc.freeze()  # or each collection would walk through the whole model and its vocabulary again
     return model
 
 

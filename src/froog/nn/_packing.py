@@ -16,7 +16,7 @@ from froog.composites.quantized import BLOCK, KINDS, PANEL, Kind
 from froog.core.shapes import Shape
 from froog.support import huge_pages
 
-_WEIGHTS_AT_A_TIME = 1 << 18
+_WEIGHTS_AT_A_TIME = 1 << 20
 _BYTES = 0x01010101  # times a byte: that byte in all four places
 _NEGATIVE = 0x8000  # the sign of a float16
 # The fields of GGUF's blocks, in order. Those of span 256 hold that many weights, and the others 32.

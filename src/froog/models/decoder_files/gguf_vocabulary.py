@@ -104,7 +104,7 @@ def _byte_level(values: Values, ids: dict[str, int]) -> tuple[dict[str, Any], bo
         for pattern in patterns
     ]
     as_bytes = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False, "use_regex": False}
-    merges = [merge.split(" ") for merge in values.get("ggml.merges", [])]
+    merges = values.get("ggml.merges", [])
     parts = {
         "normalizer": {"type": "NFC"} if patterns == [_QWEN2] else None,
         "pre_tokenizer": {"type": "Sequence", "pretokenizers": [*splits, as_bytes]},

@@ -1,14 +1,16 @@
-"""Filling a decoder from its files, one tensor at a time, so that no weight is ever held twice."""
+"""Filling a decoder from its files, a few tensors at a time, so that the model is never held twice."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 
 from froog import nn
+from froog.backends.cpu import threads
 from froog.core import dtypes
 from froog.core.tensor import Tensor
 from froog.formats.arrays import Stored
@@ -18,6 +20,7 @@ from froog.nn.quantization import KIND_FOR_BITS
 Source = Stored | Tensor
 EMBEDDING, HEAD = "model.embed_tokens.weight", "lm_head.weight"
 _MOST_NAMED = 3
+_MOST_READERS = 4  # each holds one tensor twice
 
 
 def filled_decoder(
@@ -34,25 +37,25 @@ def filled_decoder(
     shapes = {key: parameter.shape for key, parameter in model.named_parameters()}
     _check_fit(shapes, {key: source.shape for key, source in sources.items()})
     usual = dtype or (sources[EMBEDDING].dtype if _is_float(sources[EMBEDDING]) else dtypes.float32)
-    modules = dict(model.named_modules())
-    for key in shapes:
-        owner, _, name = key.rpartition(".")
+
+    def read(key: str) -> Any:
         source, rows = sources[key], (row_orders or {}).get(key)
-        weight: Any
         if isinstance(source, Stored) and source.blocks and len(source.shape) == 2:
-            weight = nn.QuantizedWeight.from_gguf(source.blocks, source.shape, source.read(), rows, usual)
-        elif not _is_float(source):
+            return nn.QuantizedWeight.from_gguf(source.blocks, source.shape, source.read(), rows, usual)
+        if not _is_float(source):
             raise ValueError(f"{key} holds {source.dtype}, not floats; take the original weights")
-        else:
-            array = source.read() if isinstance(source, Stored) else source.numpy()
-            array = array if rows is None else array[rows]
-            if bits and array.ndim == 2:
-                weight = _quantized(array, 8 if key == EMBEDDING else bits, usual)
-            else:  # a bias of another dtype would widen its whole product
-                weight = nn.Parameter(
-                    array.astype(usual if name == "bias" else dtype or array.dtype, copy=False)
-                )
-        setattr(modules[owner], name, weight)
+        array = source.read() if isinstance(source, Stored) else source.numpy()
+        array = array if rows is None else array[rows]
+        if bits and array.ndim == 2:
+            return _quantized(array, 8 if key == EMBEDDING else bits, usual)
+        # A bias of another dtype would widen its whole product.
+        return nn.Parameter(array.astype(usual if key.endswith("bias") else dtype or array.dtype, copy=False))
+
+    modules = dict(model.named_modules())
+    with ThreadPoolExecutor(min(threads.count(), _MOST_READERS)) as readers:
+        for key, weight in zip(shapes, readers.map(read, shapes)):
+            owner, _, name = key.rpartition(".")
+            setattr(modules[owner], name, weight)
     if config.tied:
         model.lm_head.weight = model.model.embed_tokens.weight
     return model

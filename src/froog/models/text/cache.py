@@ -18,12 +18,14 @@ LanguageModel = Decoder | GPT2
 # Prompts go in by chunks, and the room grows by doubling, so that few shapes are ever compiled.
 _CPU_CHUNKS, _GPU_CHUNKS = (32, 128), (64, 512)
 _LEAST_ROOM = 1024
+_MOST_EAGER = 256  # tokens
 
 
 class Cache:
     """The keys and values of one text. Given to `generate` or `chat`, it spares reading that text again.
 
     It keeps whatever a new text shares with the start of the last. Call `clear` after changing the weights.
+    With `quick_start`, a CPU reads short prompts eagerly, which takes longer but needs no tracing first.
 
     >>> model = froog.models.GPT2(vocabulary=50, context=16, width=32, layers=2, heads=4).eval()
     >>> cache = froog.models.Cache(model)
@@ -31,10 +33,10 @@ class Cache:
     ((50,), [1, 2, 3])
     """
 
-    def __init__(self, model: LanguageModel) -> None:
+    def __init__(self, model: LanguageModel, *, quick_start: bool = False) -> None:
         if not isinstance(model, LanguageModel):
             raise TypeError(f"expected a Decoder or a GPT2 of froog.models, not a {type(model).__name__}")
-        self.model = model
+        self.model, self.quick_start = model, quick_start
         self.ids: list[int] = []
         self._layers: list[LayerCache] = []
         self._step = froog.jit(self._run)
@@ -52,24 +54,31 @@ class Cache:
         self._reserve(len(ids))
         shared = [*map(operator.eq, self.ids, ids[:-1]), False].index(False)
         del self.ids[shared:]
-        small, large = _CPU_CHUNKS if self.model._device() == "cpu" else _GPU_CHUNKS
         while unread := ids[len(self.ids) :]:
-            size = 1 if len(unread) == 1 else large if len(unread) > large - small else small
+            size, is_eager = self._next_chunk(len(unread))
             chunk = unread[:size]
             # What the padding leaves in the cache is overwritten before any token can attend to it.
-            padded = Tensor(
-                np.array(chunk + [0] * (size - len(chunk)), np.int64), device=self.model._device()
-            )
-            logits = self._write(padded, len(self.ids), len(chunk))
+            padded = np.array(chunk + [0] * (size - len(chunk)), np.int64)
+            tokens = Tensor(padded, device=self.model._device())
+            logits = self._write(tokens, len(self.ids), len(chunk), is_eager)
             self.ids += chunk
         return logits
 
-    def _write(self, tokens: Tensor, start: int, count: int = 1) -> Tensor:
+    def _next_chunk(self, unread: int) -> tuple[int, bool]:
+        """How many tokens to read at once, and whether eagerly."""
+        is_cpu = self.model._device() == "cpu"
+        small, large = _CPU_CHUNKS if is_cpu else _GPU_CHUNKS
+        if is_cpu and self.quick_start and unread <= _MOST_EAGER:
+            return unread, True
+        return 1 if unread == 1 else large if unread > large - small else small, False
+
+    def _write(self, tokens: Tensor, start: int, count: int = 1, is_eager: bool = False) -> Tensor:
         """Put `tokens` at `start`. Gives the logits after the first `count`, which a GPU may still owe."""
         if start + tokens.size > self._layers[0].keys.shape[2]:
             self._reserve(start + tokens.size)
         with froog.no_grad():
-            return self._step(tokens, Tensor(np.array([start, count - 1], np.int64)))
+            step = self._run if is_eager else self._step
+            return step(tokens, Tensor(np.array([start, count - 1], np.int64)))
 
     def _run(self, tokens: Tensor, where: Tensor) -> Tensor:
         where = where.to(tokens.device)
