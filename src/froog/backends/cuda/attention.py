@@ -6,7 +6,6 @@ way, and reads keys beyond a length.
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -25,8 +24,6 @@ from froog.compiler.simplify import Builder
 from froog.composites.attention import attention
 from froog.core import primitives as P
 from froog.transforms.graph import Node, picks
-
-OWN_ROWS = {calls.FORWARD: 128, calls.BACKWARD: 64}
 
 
 def suits_dnn(call: Node, backend: Any) -> bool:
@@ -69,13 +66,9 @@ def launches_of_dnn(call: Call, walker: CudaWalker) -> list[Any]:
 def launches_of_tiles(call: Call, walker: CudaWalker) -> list[Any]:
     call, gpu = _unpacked(call), walker.backend.gpu
     matrices = call.inputs[: 3 if call.op is calls.FORWARD else 4]
-    widths = [view.shape[3] for view in matrices[1:3]]
-    if gpu.architecture >= 80 and all(map(_suits_tensor_cores, matrices)):
-        for own in (OWN_ROWS[call.op], 64):
-            if tensor_cores.shared_bytes(own, widths) <= gpu.shared_bytes:
-                return kernels.launches(
-                    call, walker, functools.partial(tensor_cores.TensorCoreTiles, own=own)
-                )
+    has_room = tensor_cores.shared_bytes([view.shape[3] for view in matrices[1:3]]) <= gpu.shared_bytes
+    if gpu.architecture >= 80 and has_room and all(map(_suits_tensor_cores, matrices)):
+        return kernels.launches(call, walker, tensor_cores.TensorCoreTiles)
     return kernels.launches(call, walker)
 
 

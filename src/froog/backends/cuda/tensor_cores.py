@@ -15,12 +15,13 @@ from froog.core.dtypes import DType
 _SIDE = 64  # of a panel, in cells
 _PANEL = 2 * _SIDE * _SIDE  # bytes
 _SPARE = 2048  # bytes, to align the panels and for `Sweep.per_query`
+_REGISTERS, _OTHER_REGISTERS = 65536, 40  # of a multiprocessor; that a thread needs beside its tiles
 UNITS = "Warpgroups"  # which are plain "Warps" on other chips than Hopper
 
 
-def shared_bytes(own: int, widths: Sequence[int]) -> int:
+def shared_bytes(widths: Sequence[int]) -> int:
     """The most that any of attention's kernels takes: both operands, of the own rows and of two blocks."""
-    return (own // _SIDE + 2) * sum(map(_panels, widths)) * _PANEL + _SPARE
+    return 3 * sum(map(_panels, widths)) * _PANEL + _SPARE
 
 
 def _panels(width: int) -> int:
@@ -30,12 +31,11 @@ def _panels(width: int) -> int:
 class TensorCoreTiles(Tiles):
     """The own rows stay in shared memory. The next block arrives there while this one is multiplied."""
 
-    rows, sharers = 2, 4
+    own, threads, rows, sharers = _SIDE, 128, 2, 4  # twice the rows and threads were slower
 
-    def __init__(self, w: GpuWriter, dtype: DType, count: int, own: int = 64) -> None:
+    def __init__(self, w: GpuWriter, dtype: DType, count: int) -> None:
         super().__init__(w, dtype)
-        self.own = own if count > _SIDE else _SIDE
-        self.threads, self.registers = 2 * self.own, 0
+        self.registers = _OTHER_REGISTERS
         w.vectors = True
 
     def row(self, i: str) -> str:
@@ -61,12 +61,10 @@ class TensorCoreTiles(Tiles):
         w.write("const uint32_t panels = first_panel();")
         w.write("uint32_t stage = 0;")
         for rows in own:
-            size = _panels(rows.width) * _PANEL
-            self.places[rows] = f"panels + {used} + lane / 128 * {size}"
+            self.places[rows] = f"panels + {used}"
             with w.block(f"if ({first} < {end})"):
-                for start in range(0, self.own, _SIDE):
-                    self._copy(rows, f"{top} + {start}", f"panels + {used + start // _SIDE * size}")
-            used += self.own // _SIDE * size
+                self._copy(rows, top, self.places[rows])
+            used += _panels(rows.width) * _PANEL
         self.stage_bytes = sum(_panels(rows.width) for rows in others) * _PANEL
         self.bytes = used + 2 * self.stage_bytes + 1024
         for rows in others:
@@ -135,9 +133,5 @@ class TensorCoreTiles(Tiles):
         return None
 
     def launch(self, groups: int) -> Launch:
-        # A unit has 65,536 registers, and a thread needs about this many beside its tiles.
-        resident = max(65536 // (self.threads * (self.registers + OTHER_REGISTERS)), 1)
+        resident = max(_REGISTERS // (self.threads * self.registers), 1)
         return replace(self.w.launch(groups, self.threads, resident), unnamed_shared_bytes=self.bytes)
-
-
-OTHER_REGISTERS = 40

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
 
 import numpy as np
 
@@ -56,7 +55,8 @@ def _forward(call: Call, walker: GpuWalker, make_tiles: MakeTiles) -> list[Launc
     sweep = Sweep(call, walker, make_tiles, parts=parts)
     w, (mixed, peaks, totals) = sweep.w, _mix(sweep, call)
     place = w.let(f"{sweep.batch} * {w.count(parts)} + {sweep.part}")
-    rows = sweep.queries(replace(partial, shape=(*shape[:3], width)), place)
+    rows = sweep.queries(partial, place)
+    rows.width = width
     for i, row in sweep.own_rows():
         sweep.tiles.store(mixed, rows, i, row, sweep.constant(sweep.gain))
         with w.block(f"if (lane % {sweep.tiles.sharers} == 0)"):
@@ -114,7 +114,7 @@ def _merge(call: Call, walker: GpuWalker, partial: View, parts: int) -> Launch:
     with w.threads(math.prod(shape)) as number:
         column, row, head, batch = w.digits(number, shape[:0:-1])
         count, jump = w.count(parts), w.count(partial.strides[0])
-        rows = Rows(w, partial, w.let(f"{batch} * {count}"), head, 1, "")
+        rows = Rows(w, partial, w.let(f"{batch} * {count}"), head, 1)
 
         def of_part(part: str, column: str | int) -> str:
             return w.number(w.get(partial.storage, f"{rows.at(row, column)} + {part} * {jump}"), dtype)
@@ -127,7 +127,7 @@ def _merge(call: Call, walker: GpuWalker, partial: View, parts: int) -> Launch:
             fade = _exp(w, f"{of_part(part, shape[3])} - peak", dtype)
             w.write(f"total += {of_part(part, shape[3] + 1)} * {fade};")
             w.write(f"mixed += {of_part(part, column)} * {fade};")
-        results = [Rows(w, view, batch, head, 1, "") for view in call.outputs]
+        results = [Rows(w, view, batch, head, 1) for view in call.outputs]
         factor = _finish(w, results, row, "peak", "total", f"{column} == 0", 1.0)
         results[0].put(row, column, w.number(f"mixed * {factor}", dtype))
     return w.launch_threads(math.prod(shape))

@@ -52,7 +52,7 @@ class Sweep:
         self.key_count = self._clamped(self._per_example("length", self.key_room), self.key_room)
         self.mask = self.queries(call.inputs[-2]) if self.params["masked"] else None
         if self.mask:
-            self.summary = Rows(w, self.pieces["summary"], self.batch, self.head, 1, self._blocks())
+            self.summary = Rows(w, self.pieces["summary"], self.batch, self.head, 1)
         # How far behind its query a visible key may lie.
         window = self.params["window"]
         self.least = 0 if self.params["causal"] else 1 - window if window else None
@@ -142,11 +142,8 @@ class Sweep:
     def _per_example(self, name: str, default: str) -> str:
         if name not in self.pieces:
             return default
-        rows = Rows(self.w, self.pieces[name], self.batch, "0", 1, "1")
-        return self.w.let(self.w.dialect.to_index(rows.get("0", 0)))
-
-    def _blocks(self) -> str:
-        return self.w.let(f"({self.query_count} + {BLOCK - 1}) / {BLOCK}")
+        rows = Rows(self.w, self.pieces[name], self.batch, "0", 1)
+        return self.w.let(self.w.dialect.to_index(self.w.get(rows.view.storage, rows.first)))
 
     def _clamped(self, value: str, most: str) -> str:
         w, value = self.w, self.w.let(value)
@@ -186,12 +183,9 @@ class Sweep:
 
     def _has(self, bit: int, block: str) -> str:
         """Whether the mask's summary has `bit` where the own rows meet `block`."""
-        w, found = self.w, []
-        for start in range(0, self.tiles.own, BLOCK):
-            own, other = w.let(f"({self.top} + {start}) / {BLOCK}"), w.let(f"{block} / {BLOCK}")
-            query, key = (other, own) if self.by_keys else (own, other)
-            found.append(self.summary.get(query, w.smaller(key, f"({self.key_room} - 1) / {BLOCK}")))
-        return f"((({' | '.join(found)}) & {bit}) != 0)"
+        own, other = self.w.let(f"{self.top} / {BLOCK}"), self.w.let(f"{block} / {BLOCK}")
+        cell = self.summary.at(*((other, own) if self.by_keys else (own, other)))
+        return f"(({self.w.get(self.summary.view.storage, cell)} & {bit}) != 0)"
 
     def _skip_hidden(self, end: str) -> None:
         if self.mask:

@@ -25,7 +25,7 @@ class Rows:
     If `share` heads do, they take turns: row `r` is position `r / share` of head `r % share`.
     """
 
-    def __init__(self, w: GpuWriter, view: View, batch: str, head: str, share: int, count: str) -> None:
+    def __init__(self, w: GpuWriter, view: View, batch: str, head: str, share: int, count: str = "") -> None:
         self.w, self.view, self.share, self.count, self.width = w, view, share, count, view.shape[3]
         self.strides = [w.size(stride * (size > 1)) for size, stride in zip(view.shape, view.strides)]
         self.first = w.let(
