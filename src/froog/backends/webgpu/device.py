@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from importlib import resources
 from typing import Any, NamedTuple
 
@@ -28,16 +30,26 @@ _KINDS = ["DiscreteGPU", "IntegratedGPU", "Unknown", "CPU"]
 _MOST_KEPT = 8  # bind groups of one command; results and inputs take turns among a few buffers
 
 
-def _adapters(kind: str) -> list[Any]:
-    apis = ("Metal",) if kind == "metal" else ("Metal", "Vulkan", "D3D12")
-    # Mesa looks for a Wayland display, and complains on stderr if it is not told where to look.
-    is_headless = "XDG_RUNTIME_DIR" not in os.environ
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """Mesa complains on stderr if it is not told where to look for a Wayland display, and wgpu before version
+    0.33 warns of all that only graphics would need."""
+    is_headless, log = "XDG_RUNTIME_DIR" not in os.environ, logging.getLogger("wgpu")
     os.environ.setdefault("XDG_RUNTIME_DIR", os.devnull)
+    level = log.level
+    log.setLevel(logging.ERROR)
     try:
-        found = [x for x in wgpu.gpu.enumerate_adapters_sync() if x.info["backend_type"] in apis]
+        yield
     finally:
+        log.setLevel(level)
         if is_headless:
             del os.environ["XDG_RUNTIME_DIR"]
+
+
+def _adapters(kind: str) -> list[Any]:
+    apis = ("Metal",) if kind == "metal" else ("Metal", "Vulkan", "D3D12")
+    with _quietly():
+        found = [x for x in wgpu.gpu.enumerate_adapters_sync() if x.info["backend_type"] in apis]
     # On Windows each GPU is there twice. It keeps the first of `apis` that has its model.
     found.sort(key=lambda adapter: apis.index(adapter.info["backend_type"]))
     chosen = {_model(adapter): adapter.info["backend_type"] for adapter in reversed(found)}
@@ -111,7 +123,10 @@ class WebGpuBackend(CommandBackend):
         limits = {limit: min(most, adapter.limits[limit]) for limit, most in CEILINGS.items()}
         features = ["shader-int64"] * (use_int64 and "shader-int64" in adapter.features)
         try:
-            self.device: Any = adapter.request_device_sync(required_features=features, required_limits=limits)
+            with _quietly():
+                self.device: Any = adapter.request_device_sync(
+                    required_features=features, required_limits=limits
+                )
         except (RuntimeError, wgpu.GPUError) as error:
             raise DeviceError(f"{name}: {self.description} cannot be opened: {error}") from error
         self.window_bytes = limits["max-storage-buffer-binding-size"] // ALIGNMENT * ALIGNMENT
