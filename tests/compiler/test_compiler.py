@@ -134,3 +134,20 @@ def test_an_index_into_an_empty_axis_is_refused():
     with pytest.raises(IndexError, match="out of range for an empty axis"):
         pick(froog.zeros((0, 3)), np.array([0, 1]))
     assert pick(froog.zeros((0, 3)), np.zeros(0, int)).shape == (0, 3)
+
+
+@pytest.mark.parametrize("half", [1, 5, 16])
+def test_a_rotary_embedding_is_one_kernel(half, device):
+    def rotate(x, angles):
+        first, second = froog.split(x.swapaxes(0, 1), 2, axis=-1)
+        return x.swapaxes(0, 1) * angles + froog.concat([-second, first], axis=-1) * (1 - angles)
+
+    def pulled(x, angles):
+        return froog.vjp(lambda x: rotate(x, angles), x)[1](x.swapaxes(0, 1))[0]
+
+    arrays = [np.random.randn(*shape, 2 * half).astype(np.float32) for shape in [(7, 3), (7,)]]
+    tensors = [froog.asarray(x, device=device) for x in arrays]
+    for function in rotate, pulled:
+        wanted = function(*map(froog.asarray, arrays)).numpy()
+        np.testing.assert_allclose(froog.jit(function)(*tensors).numpy(), wanted, atol=1e-6)
+    assert len(plan_of(rotate, *tensors).steps) == 1

@@ -7,7 +7,7 @@ optimizer updates, epilogues of products, reductions with what feeds them, and w
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from froog.compiler import index as ix
@@ -68,7 +68,7 @@ class _Fusion:
             small = node.op.effect == CHECKS or node.size == 1 and node not in self.overwrites
             if small and not node.is_call and node.op is not PICK and sources <= early:
                 early.add(node)
-        for node in sorted(self.sources, key=lambda node: node not in early):
+        for node in self.with_column_sums_later(sorted(self.sources, key=lambda node: node not in early)):
             self.schedule(node)
 
         loaded = {node for group in self.groups for node in group.loads} | set(map(base, self.graph.outputs))
@@ -78,6 +78,23 @@ class _Fusion:
             if step := _finish(group, needed):
                 (plan.setup if group.frozen else plan.steps).append(step)
         return plan
+
+    def with_column_sums_later(self, nodes: list[Node]) -> Iterator[Node]:
+        """A sum of columns can join a kernel over rows, but not the other way round. So it waits for the
+        next of those, unless a call or a reader comes first."""
+        waiting: list[Node] = []
+        for node in nodes:
+            if node.is_call or node in self.overwrites or not self.sources[node].isdisjoint(waiting):
+                yield from waiting
+                waiting = []
+            if self.backend.most_column_sums and _sums_columns(node) and node not in self.overwrites:
+                waiting.append(node)
+                continue
+            yield node
+            if is_row_reduction(node):
+                yield from waiting
+                waiting = []
+        yield from waiting
 
     def schedule(self, node: Node) -> None:
         if node.op is PICK:
@@ -271,6 +288,10 @@ _SEQUENTIAL: dict[Op, Callable[[_Fusion, Node], None]] = {
 
 def fuse(graph: Graph, backend: Backend) -> Plan:
     return _Fusion(graph, backend).plan()
+
+
+def _sums_columns(node: Node) -> bool:
+    return node.op is P.sum and is_row_reduction(node) and node.size == node.shape[-1] in _COLUMNS
 
 
 def _cells(node: Node) -> Cell:

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 
 from froog.compiler import index as ix
 from froog.compiler.formulas import Formulas
+from froog.compiler.halves import HALVES
 from froog.compiler.index import Atom, Index
 from froog.compiler.plan import Expr, Storage
 from froog.compiler.views import STRIDED, strides_of
@@ -85,6 +86,8 @@ class Lowering:
             return self._pad(node, cell)
         if op is TAPS:
             return self._taps(node, cell)
+        if op is HALVES:
+            return self._halves(node, cell)
         if op is P.gather:
             return self.read(node.inputs[0], self.redirected(node, cell))
         if op.kind == REDUCTION:
@@ -105,6 +108,11 @@ class Lowering:
         (x, index), axis = node.inputs[:2], node.params["axis"]
         chosen = ix.of(Atom("value", 1, x.shape[axis], self.read(index, cell)))
         return *cell[:axis], chosen, *cell[axis + 1 :]
+
+    def _halves(self, node: Node, cell: Cell) -> Expr:
+        half, within = ix.divide(cell[-1], node.inputs[0].shape[-1])
+        first, second = (self.read(x, (*cell[:-1], within)) for x in node.inputs)
+        return self.f("where", self.f.make("inside", dtypes.boolean, value=1, index=half), first, second)
 
     def _unrolled(self, node: Node, cell: Cell) -> Expr:
         (x,), axes = node.inputs, node.params["axes"]

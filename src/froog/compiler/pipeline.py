@@ -8,6 +8,7 @@ from dataclasses import replace
 from froog.compiler import verify
 from froog.compiler.expand import expand
 from froog.compiler.fuse import fuse
+from froog.compiler.halves import inline_halves
 from froog.compiler.inline import inline
 from froog.compiler.interface import Backend
 from froog.compiler.layout import layout
@@ -39,6 +40,7 @@ def _steps(graph: Graph, backend: Backend) -> Plan:
         "simplify": lambda graph: simplify(graph, backend.rewrite),
         "siblings": lambda graph: side_by_side(graph, backend.takes_several),
         "combine": backend.combine,
+        "halves": inline_halves,
         "layout": lambda graph: layout(graph, backend),
     }
     verifying = os.environ.get("FROOG_VERIFY") == "1"
