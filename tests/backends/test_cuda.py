@@ -117,6 +117,19 @@ def test_a_layer_norms_gradients_take_one_pass(rows, columns, dtype, tolerance):
     assert sum(store.per_column for kernel in kernels for store in kernel.stores) >= 2
 
 
+def test_column_sums_wait_for_the_kernel_over_rows():
+    def using(library):
+        return lambda x, weight: library.rms_norm(x, (48,), weight, 1e-5)
+
+    def jit(function):
+        jitted.append(froog.jit(function))
+        return jitted[0]
+
+    arrays, jitted = [normal(520, 48), normal(48)], []
+    compare_with_torch(using(F), using(need("torch").nn.functional), arrays, froog.float32, jit, 1e-5)
+    assert any(store.per_column for step in jitted[0]._programs.last.plan.steps for store in step.stores)
+
+
 def test_column_sums_are_complete_before_anything_reads_them():
     def work(x):
         centred = x - froog.mean(x, axis=1, keepdims=True)
@@ -259,6 +272,18 @@ def test_a_strided_convolution_of_colours(side, window, padding):
         froog.float32,
         froog.jit,
         2e-3,
+    )
+
+
+def test_an_image_cut_into_patches():
+    torch = need("torch")
+    compare_with_torch(
+        lambda x, w: F.conv2d(x, w, stride=(8, 4)),
+        lambda x, w: torch.nn.functional.conv2d(x, w, stride=(8, 4)),
+        [normal(4, 3, 131, 90), normal(256, 3, 8, 4)],
+        froog.bfloat16,
+        froog.jit,
+        1e-2,
     )
 
 

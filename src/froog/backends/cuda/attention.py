@@ -44,8 +44,8 @@ def for_dnn(call: Node, build: Builder) -> Node:
         mixed, shift = map(build.add, picks(fused))
         return build.several(mixed, shift, build.constant(0, shift))
     q, k, v, mixed, peak, log_total, g = call.inputs
-    inputs = (q, k, v, mixed, g, build.op(P.add, peak, log_total))
-    return build.add(replace(call, op=DNN_BACKWARD, inputs=inputs, params=params))
+    shift = peak if log_total is build.constant(0, peak) else build.op(P.add, peak, log_total)
+    return build.add(replace(call, op=DNN_BACKWARD, inputs=(q, k, v, mixed, g, shift), params=params))
 
 
 def dnn_layout(call: Node, operands: Sequence[Strided]) -> Layout:

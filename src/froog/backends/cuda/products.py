@@ -65,7 +65,7 @@ def needs_float32(call: Node, backend: Any) -> bool:
 
 
 def rewrite_convolution(call: Node, build: Builder) -> Node | None:
-    return _folded(call, build) or _evenly_padded(call, build)
+    return _as_patches(call, build) or _folded(call, build) or _evenly_padded(call, build)
 
 
 def dnn_launches(call: Call, walker: CudaWalker) -> list[Any]:
@@ -114,6 +114,30 @@ def _evenly_padded(call: Node, build: Builder) -> Node | None:
     if call.op is P.conv_input:
         return _cut(build, build.op(call.op, a, b, **{**params, "shape": whole}), image, starts)
     return build.op(call.op, _grown(build, a, whole, starts), b, **params)
+
+
+def _as_patches(call: Node, build: Builder) -> Node | None:
+    """Large windows that tile an image of a few colours, as in a vision transformer, make a plain product."""
+    (a, b), params, (image, weights, result) = call.inputs, call.params, convolution_shapes(call)
+    plain = (params["stride"], params["dilation"], params["groups"]) == (weights[2:], (1, 1), 1)
+    if call.op is P.conv_input or not plain or any(map(any, params["padding"])) or image[1] > 4:
+        return None
+    if not is_half(call.dtype):  # cuDNN may round float32 to TF32, and a product may not
+        return None
+
+    def rows(x: Node, axes: Shape) -> Node:
+        count = result[0] * result[2] * result[3]
+        return build.op(P.reshape, build.op(P.permute, x, axes=axes), shape=(count, x.size // count))
+
+    patches = rows(build.op(P.windows, a, size=weights[2:], stride=weights[2:]), (0, 2, 3, 1, 4, 5))
+    if call.op is P.conv_weight:
+        return build.op(
+            P.reshape, build.op(P.matmul, build.swap(rows(b, (0, 2, 3, 1))), patches), shape=weights
+        )
+    filters = build.op(P.reshape, b, shape=(weights[0], patches.shape[1]))
+    cells = build.op(P.matmul, patches, build.swap(filters))
+    cells = build.op(P.reshape, cells, shape=(result[0], *result[2:], result[1]))
+    return build.op(P.permute, cells, axes=(0, 3, 1, 2))
 
 
 def _folded(call: Node, build: Builder) -> Node | None:

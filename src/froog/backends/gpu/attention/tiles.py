@@ -190,8 +190,8 @@ class PlainTiles(Tiles):
         w.write(w.dialect.barrier)
         first = self._quad(self._mine("0"))
         w.write(" ".join(f"{numbers}[{i}] = {first}.{part};" for i, part in enumerate(_PARTS)))
-        with w.repeat("1", str(self.sharers), unroll=self.sharers) as other:
-            quad = self._quad(self._mine(other))
+        for other in w.unrolled(self.sharers - 1):
+            quad = self._quad(self._mine(f"{other} + 1"))
             for i, part in enumerate(_PARTS):
                 number = f"{numbers}[{i}]"
                 w.write(f"{number} = {combined(w.dialect, op, number, f'{quad}.{part}', self.dtype)};")
@@ -227,7 +227,7 @@ class PlainTiles(Tiles):
 
     def _multiply(self, total: str, start: str, depth: int, columns: range) -> None:
         w = self.w
-        with w.repeat("0", str(depth), unroll=8) as k:
+        for k in w.unrolled(depth):
             down = self._quad(self._mine(f"{start} + {k}"))
             across = self._quad(f"theirs[{k} * {self._PITCH} + {self.x}]")
             for j, right in zip(columns, _PARTS):
