@@ -1,10 +1,14 @@
 """The tables of heavy kernels, and the walker that every back end shares."""
 
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
 
 import froog
 from froog.backends import eager
+from froog.backends.cpu import toolchain
 from froog.compiler.heavy import HeavyKernel
 from froog.composites.composite import composite
 from froog.core import devices
@@ -49,3 +53,21 @@ def test_the_first_entry_that_accepts_takes_a_composite_whole(device, prepend):
     )
     found = [froog.jit(lambda x: twice(x))(froog.full((n,), 1.5, device=device)).tolist() for n in (1, 2, 3)]
     assert found == [[-1.5], [1, 1], [3, 3, 3]]
+
+
+def test_the_manuals_recipes_give_kernels(device, prepend, monkeypatch, capsys):
+    page = (Path(__file__).parents[2] / "docs/backends.md").read_text("utf-8")
+    blocks, scope = (
+        re.findall(r"```(\w+)\n(.*?)```", page.split("## Adding a heavy kernel")[1], re.DOTALL),
+        {"froog": froog},
+    )
+    exec("".join(code for language, code in blocks if language == "python"), scope)
+    new = {"spread.c": dict(blocks)["c"]}
+    monkeypatch.setattr(toolchain, "source", lambda name, old=toolchain.source: new.get(name) or old(name))
+    prepend(scope["cpu_entry" if device == "cpu" else "gpu_entry"])
+    x = np.random.randn(301, 37).astype(np.float32)
+    x[5, 9] = np.nan
+    spread, tensor = froog.jit(lambda x: scope["spread"](x[1:])), froog.asarray(x, device=device)
+    np.testing.assert_array_equal(spread(tensor).numpy(), np.ptp(x[1:], axis=1))
+    spread.explain(tensor)
+    assert " spread" in capsys.readouterr().out
