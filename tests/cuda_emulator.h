@@ -23,6 +23,7 @@ static struct { unsigned x, y, z; } threadIdx, blockIdx, blockDim, gridDim;
 #define from_float16(x) ((float)__builtin_bit_cast(_Float16, (uint16_t)(x)))
 #define to_float16(x) __builtin_bit_cast(uint16_t, (_Float16)(x))
 #define quick_exp expf
+#define quick_exp2 exp2f
 #define quick_sigmoid(x) (1 / (1 + expf(-(x))))
 template <class T> static void atomicAdd(T* cell, T value) { *cell += value; }
 

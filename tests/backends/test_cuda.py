@@ -1,6 +1,7 @@
 """What is particular to CUDA. Without a GPU, test_cuda_without_gpu.py runs these on an emulated one."""
 
 import copy
+import math
 import os
 import subprocess
 import sys
@@ -73,6 +74,13 @@ def test_vector_kernels_of_each_type(dtype):
 
     for got, wanted in zip(froog.jit(work)(on_gpu(x)), work(froog.Tensor(x))):
         np.testing.assert_array_equal(got.numpy().astype(np.float64), wanted.numpy().astype(np.float64))
+
+
+def test_gelus_quick_gate_is_as_close_as_the_manual_says():
+    x = np.array([*np.linspace(-7, 7, 2001), 1e-20, -1e4, 3e38, -3e38, np.inf, -np.inf, np.nan], np.float32)
+    gate = froog.jit(lambda x: froog.erf(x) * 0.5 + 0.5)
+    np.testing.assert_allclose(gate(on_gpu(x)).numpy(), [math.erfc(-y) / 2 for y in x], rtol=0, atol=2e-7)
+    assert "= quick_gate(" in gate.source()
 
 
 def test_a_spread_of_operations():

@@ -28,15 +28,27 @@ INLINE uint16_t to_float16(float x) {
   return half;
 }
 // A quarter of the instructions, for a relative error of about 1e-7 * (2 + |x|).
-INLINE float quick_exp(float x) {
-  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(x * 1.442695041f));
+INLINE float quick_exp2(float x) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;
 }
+INLINE float quick_exp(float x) { return quick_exp2(x * 1.442695041f); }
 INLINE float quick_sigmoid(float x) {
   asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(quick_exp(-x) + 1.0f));
   return x;
 }
 #endif
+
+// (1 + erf(x)) / 2 within 2e-7, in half the instructions. The polynomial is a fit to the logarithm of its tail.
+INLINE float quick_gate(float x) {
+  const float terms[] = {2.2992639e-4f, -8.0803374e-4f, -1.839928e-3f, 2.9126355e-2f,
+                         -0.14884552f,  -0.9183481f,    -1.6279126f,   -1.0f};
+  float power = -1.8990746e-5f;
+#pragma unroll
+  for (int at = 0; at < 8; at++) power = fmaf(power, fabsf(x), terms[at]);
+  const float tail = quick_exp2(power);
+  return x < 0 ? tail : 1 - tail;
+}
 
 // Lets the next kernel take the room that is left on the GPU, and go as far as its wait.
 INLINE void admit_next_kernel() {

@@ -18,7 +18,7 @@ class GpuDialect(Dialect):
 
     index_type = "int32_t"
     wide_index_type = "int64_t"  # replaces `index_type` in kernels that reach past 2**31 cells
-    has_quick_functions = False  # `quick_sigmoid`, and `quick_exp` for softmax, both of float32
+    has_quick_functions = False  # `quick_sigmoid`, `quick_exp` for softmax and `quick_gate` for GELU
     unrolls = True  # whether the compiler can be asked to unroll a loop
     prefetches = False  # whether there is `prefetch(pointer, bytes)`; see `Launch.before`
     barrier = ""  # the statement that waits for the work group, and publishes its shared memory

@@ -291,6 +291,8 @@ class GpuWriter(Writer):
                 return f"quick_sigmoid({self.names[expr.args[0]]})"
             if expr.op == "exp" and expr.args[0].op == "subtract":  # whose own rounding is as large
                 return f"quick_exp({self.names[expr.args[0]]})"
+            if expr.dtype == np.float32 and (erf := _halved_erf_plus_half(expr)):
+                return f"quick_gate({self.names[erf.args[0]]})"
         if expr.op == "index" and expr.index is not None and self.dialect.index_type != "int64_t":
             return self.dialect.convert(f"({self.index(expr.index)})", dtypes.int32, expr.dtype)
         return super().formula(expr)
@@ -298,6 +300,15 @@ class GpuWriter(Writer):
     def _atom(self, atom: Atom) -> str:
         text = super()._atom(atom)
         return self.dialect.to_index(text) if atom.kind == "value" else text
+
+
+def _halved_erf_plus_half(expr: Expr) -> Expr | None:
+    """The erf in GELU's `erf(x) * 0.5 + 0.5`, where its smallest results need not be exact."""
+    for op in "add", "multiply":
+        if expr.op != op or expr.args[1].op != "constant" or expr.args[1].value != 0.5:
+            return None
+        expr = expr.args[0]
+    return expr if expr.op == "erf" else None
 
 
 def needed_by(stores: Iterable[Store]) -> list[Expr]:
