@@ -1,6 +1,6 @@
 """Files that version 1 wrote must go on opening. Never write these again: add new ones beside them.
 
-The other samples are opened by test_files.py, test_optim.py, test_commands.py and test_trees.py.
+The other samples are opened by test_files.py, test_optim.py, test_trees.py and the tests of the commands.
 """
 
 import pickle
@@ -27,6 +27,12 @@ def test_a_language_model():
     assert model(froog.asarray([[1, 2]]))[0, -1].tolist() == pytest.approx(
         [-0.627281, 1.04261, -0.792479, -0.871684], abs=1e-5
     )
+
+
+def test_a_decoder_with_its_tokenizer():
+    model = models.load(weights=FILES / "decoder-v1.safetensors")
+    assert model([[1, 2]])[0, -1, :3].tolist() == pytest.approx([0.0120996, 0.076315, 0.0366708], abs=1e-5)
+    assert (model.tokenizer.encode("a"), model.sampling) == ([256, 97], {"top_k": 5})
 
 
 def test_a_forest_and_boosted_numbers():
