@@ -144,7 +144,7 @@ def _train(*options, most_steps=_MOST_STEPS):
     """The command's exit status, and the last thing that it said."""
     rates = [1.0] * most_steps + [KeyboardInterrupt()]
     with (
-        mock.patch.object(training, "_schedule", side_effect=rates),
+        mock.patch.object(training, "schedule", side_effect=rates),
         contextlib.redirect_stdout(report := io.StringIO()),
         contextlib.redirect_stderr(said := io.StringIO()),
     ):

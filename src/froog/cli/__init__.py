@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import importlib
 import io
 import os
 import sys
@@ -12,6 +13,8 @@ from collections.abc import Sequence
 import froog
 from froog.cli.common import explain, fail, notice
 from froog.core.devices import DeviceError
+
+_COMMANDS = ("train", "classify", "chat", "generate", "finetune", "devices")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -43,9 +46,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _parser() -> argparse.ArgumentParser:
-    from froog.cli import chat, classify, devices, generate, train  # here, so that an early Ctrl-C is caught
-
-    modules = {"train": train, "classify": classify, "chat": chat, "generate": generate, "devices": devices}
+    # Here, so that an early Ctrl-C is caught.
+    modules = {name: importlib.import_module(f"froog.cli.{name}") for name in _COMMANDS}
     parser = argparse.ArgumentParser(prog="froog", description="Train and run neural networks.")
     parser.add_argument("--version", action="version", version=f"froog {froog.__version__}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND")

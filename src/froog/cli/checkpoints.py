@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import argparse
 import itertools
 import math
 import sys
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from contextlib import AbstractContextManager, suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -80,14 +81,29 @@ def read(path: Path) -> Checkpoint:
         )
 
 
-def set_aside(path: Path) -> Path | None:
-    """Rename a checkpoint that may still be wanted: forgetting --resume must not cost hours of training."""
-    if not path.is_file():
-        return None
+def fill_in(args: argparse.Namespace, settings: Any, path: Path, may_change: Container[str]) -> None:
+    """Give the options that were left out the values of the run to resume, and refuse others that differ."""
+    for name, before in asdict(settings).items():
+        given = getattr(args, name)
+        if given is None:
+            setattr(args, name, before)
+        elif given != before and name not in may_change:
+            option = f"--{name.replace('_', '-')}"
+            raise ValueError(
+                f"cannot resume with {option} {given}: the run in {path} has {before}. Leave out "
+                f"{option}, or leave out --resume to start again"
+            )
+
+
+def is_finished(path: Path) -> bool:
     with suppress(OSError, ValueError):  # one that cannot be read may be a newer froog's
         checkpoint = read(path)
-        if len(checkpoint.history) >= checkpoint.settings.epochs:
-            return None
+        return len(checkpoint.history) >= checkpoint.settings.epochs
+    return False
+
+
+def set_aside(path: Path) -> Path:
+    """Rename a checkpoint that may still be wanted: forgetting --resume must not cost hours of training."""
     names = (path.with_name(f"{path.name}.old{n if n > 1 else ''}") for n in itertools.count(1))
     return path.replace(next(name for name in names if not name.exists()))
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from froog import models
 from froog.cli.common import number, whole_number
-from froog.models.loading import repository_of
+from froog.models.loading import REPOSITORIES, repository_of
 from froog.models.text.cache import LanguageModel
 
 CHAT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
@@ -60,9 +60,8 @@ def given_sampling(args: argparse.Namespace) -> dict[str, Any]:
 
 def load_model(args: argparse.Namespace, default: str) -> LanguageModel:
     """The model that the options name. Where they leave it open, `args.model` becomes the default."""
-    adapter = getattr(args, "adapter", None)
-    if args.model and not args.weights and _is_path(args.model):
-        args.model, args.weights = None, args.model
+    adapter = args.adapter
+    take_path_as_weights(args)
     if args.weights:
         os.stat(args.weights)
     elif not args.model and not adapter:
@@ -76,9 +75,10 @@ def load_model(args: argparse.Namespace, default: str) -> LanguageModel:
     return model
 
 
-def _is_path(name: str) -> bool:
-    """A folder that is called like one of our models does not hide it."""
-    return os.path.exists(name) and name not in models.loading.REPOSITORIES
+def take_path_as_weights(args: argparse.Namespace) -> None:
+    """`--model` may name a file or a folder too, but a folder such as gpt2 does not hide our model."""
+    if args.model and not args.weights and os.path.exists(args.model) and args.model not in REPOSITORIES:
+        args.model, args.weights = None, args.model
 
 
 def speed(stream: models.TextStream) -> str:

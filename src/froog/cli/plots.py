@@ -92,6 +92,20 @@ def training(
         axes["C"].set_title(f"{history[-1]['test_accuracy']:.1%} of {confusion.sum():,} {held_out} images")
 
 
+def finetuning(losses: Sequence[float], held_out: Sequence[float], path: str | None) -> None:
+    """The loss of each step, and the held-out one before and after each epoch."""
+    with _figure(path, "froog-finetune.png", (8, 4.5)) as figure:
+        axes, epochs = figure.subplots(), len(held_out) - 1
+        axes.plot(
+            np.linspace(0, epochs, len(losses) + 1)[1:], losses, ".-", ms=2, color=_BLUE, label="training"
+        )
+        if np.isfinite(held_out).all():
+            axes.plot(held_out, "o-", color=_ORANGE, label="held out")
+        axes.set(xlabel="epoch", ylabel="loss for each token", ylim=(0, None))
+        axes.xaxis.get_major_locator().set_params(integer=True)
+        axes.legend(frameon=False)
+
+
 def _confusion(axes: Any, counts: np.ndarray, classes: Sequence[str]) -> None:
     shares = counts / np.maximum(1, counts.sum(axis=1, keepdims=True))
     image = axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)

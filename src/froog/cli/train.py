@@ -7,7 +7,7 @@ import hashlib
 import json
 import os
 import time
-from dataclasses import fields, replace
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -95,7 +95,8 @@ def run(args: argparse.Namespace) -> int:
     if saved:
         training.restore(saved)
     training.check_ranks_agree()
-    if is_first and not saved and (kept := checkpoints.set_aside(checkpoint)):
+    if is_first and not saved and checkpoint.is_file() and not checkpoints.is_finished(checkpoint):
+        kept = checkpoints.set_aside(checkpoint)
         notice(f"starting again, since --resume was not given; the earlier run is kept as {kept}")
     counts = f"{len(examples.train[0]):,} images of {len(model.classes)} classes"
     going_on = f", from step {len(training.losses)}" if saved else ""
@@ -131,18 +132,9 @@ def _saved_run(args: argparse.Namespace, checkpoint: Path) -> Checkpoint | None:
     saved = checkpoints.read(checkpoint)
     if args.model is not None and "/" not in args.model:
         args.model = usual_name(args.model)
-    for name in (field.name for field in fields(Settings)):
-        given, before = getattr(args, name), getattr(saved.settings, name)
-        # The data may have moved, since its content is checked, and a run may be made longer.
-        may_change = name in ("data", "epochs", "weights") or "/" in str(given)
-        if given is None:
-            setattr(args, name, before)
-        elif given != before and not may_change:
-            option = f"--{name.replace('_', '-')}"
-            raise ValueError(
-                f"cannot resume with {option} {given}: the run in {checkpoint} has {before}. Leave out "
-                f"{option}, or leave out --resume to start again"
-            )
+    # The data may have moved, since its content is checked, and a run may be made longer.
+    may_change = ["data", "epochs", "weights", *["model"] * ("/" in str(args.model))]
+    checkpoints.fill_in(args, saved.settings, checkpoint, may_change)
     begun = len(saved.history) + (saved.position > 0)
     if args.epochs < begun:
         raise ValueError(f"cannot resume with --epochs {args.epochs}: {checkpoint} has reached epoch {begun}")

@@ -95,13 +95,13 @@ class Run:
         hidden = None if self.job.rank == 0 else True  # None leaves it to whether there is a terminal
         bar = tqdm(total=steps, initial=len(self.losses), unit="step", disable=hidden, leave=False)
         saved_at = time.monotonic()
-        with bar, _deferred_interrupts() as interrupted:
+        with bar, deferred_interrupts() as interrupted:
             while len(self.history) < self.settings.epochs:
                 epoch = f"epoch {len(self.history) + 1}/{self.settings.epochs}"
                 bar.set_description(epoch)
                 self.model.train()
                 for images, labels in self.loader:
-                    rate = self.settings.lr * _schedule(len(self.losses), steps)
+                    rate = self.settings.lr * schedule(len(self.losses), steps)
                     for group, factor in zip(self.adam.param_groups, (1, _HEAD_RATE)):
                         group["lr"] = rate * factor
                     loss = self.step(images, labels).item() * (labels.shape[0] / self.batch_size)
@@ -109,7 +109,7 @@ class Run:
                     # A signal or a clock may tell one rank before the others, and all must act together.
                     news = self.job.gather("the end of a step", (loss, interrupted.is_set(), is_due))
                     loss, must_stop, must_save = map(sum, zip(*news))
-                    self.losses.append(_finite(loss))
+                    self.losses.append(finite(loss))
                     bar.set_postfix_str(f"loss {self.losses[-1]:.3f}", refresh=False)
                     bar.update()
                     if must_stop:
@@ -137,7 +137,7 @@ class Run:
         true, predicted = self.predictions = np.concatenate([x for share in shares for x in share], axis=1)
         return {
             "train_loss": float(np.mean(self.losses[-len(self.loader) :])),
-            "test_loss": _finite(sum(totals)) / len(true),
+            "test_loss": finite(sum(totals)) / len(true),
             "test_accuracy": float(np.mean(true == predicted)),
         }
 
@@ -194,19 +194,19 @@ def _parameter_groups(model: Classifier, settings: Settings) -> list[dict[str, A
     return [{"params": body}, {"params": list(getattr(model, model._head).parameters())}]
 
 
-def _schedule(step: int, steps: int) -> float:
+def schedule(step: int, steps: int) -> float:
     """The share of the full learning rate: a quick rise, then half a cosine down to zero."""
     return min(1, (step + 1) / (_WARM_UP * steps)) * (1 + math.cos(math.pi * step / steps)) / 2
 
 
-def _finite(loss: float) -> float:
+def finite(loss: float) -> float:
     if not math.isfinite(loss):
         raise ValueError(f"training diverged: the loss is {loss}. Try a lower --lr")
     return loss
 
 
 @contextmanager
-def _deferred_interrupts() -> Iterator[threading.Event]:
+def deferred_interrupts() -> Iterator[threading.Event]:
     """Turn the first Ctrl-C or SIGTERM into an event, so that no step is cut short. The next stops all."""
     interrupted = threading.Event()
 

@@ -1,0 +1,1 @@
+"""The parts of `froog finetune`, from a file of rows to a trained adapter."""
