@@ -83,7 +83,7 @@ def listed_axes(name: str, axes: Axes, ndim: int) -> Shape:
     """Distinct axes from 0 up, in the order given. None stands for all."""
     if axes is None:
         return tuple(range(ndim))
-    if not isinstance(axes, Sequence):
+    if type(axes) is int or not isinstance(axes, Sequence):
         return (one_axis(name, axes, ndim),)
     found = tuple(one_axis(name, axis, ndim) for axis in axes)
     if len(set(found)) != len(found):

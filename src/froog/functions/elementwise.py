@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import froog.core.tensor as tensors
@@ -44,13 +43,13 @@ def _is_narrow(x: Any) -> bool:
     )
 
 
-_SIMPLE_POWERS: dict[float, Callable[[Tensor], Tensor]] = {
-    2: lambda x: P.multiply(x, x),
-    3: lambda x: P.multiply(P.multiply(x, x), x),
-    0.5: lambda x: P.sqrt(x),
-    -0.5: lambda x: 1 / P.sqrt(x),
-    -1: lambda x: 1 / x,
-}
+def _simple_power(x: Tensor, exponent: float) -> Tensor:
+    if exponent == 2:
+        return P.multiply(x, x)
+    if exponent == 3:
+        return P.multiply(P.multiply(x, x), x)
+    root = x if exponent == -1 else P.sqrt(x)
+    return root if exponent > 0 else 1 / root
 
 
 def add(a: Any, b: Any, /) -> Tensor:
@@ -115,8 +114,8 @@ def pow(a: Any, b: Any, /) -> Tensor:
     [4, 9]
     """
     base, exponent = _numbers("pow", a, b)
-    if type(b) in (int, float) and b in _SIMPLE_POWERS and dtypes.is_float(base.dtype):
-        return _SIMPLE_POWERS[b](base)
+    if type(b) in (int, float) and b in (2, 3, 0.5, -0.5, -1) and dtypes.is_float(base.dtype):
+        return _simple_power(base, b)
     return P.power(base, exponent)
 
 

@@ -40,10 +40,11 @@ def reshape(x: Any, /, shape: int | Sequence[int], *, copy: bool | None = None) 
     """
     x = tensor("reshape", x)
     sizes = asked = integers("reshape", shape)
+    count = math.prod(x.shape)
     if sizes.count(-1) == 1 and (known := -math.prod(sizes)) > 0:
-        sizes = tuple(x.size // known if size == -1 else size for size in sizes)
-    if math.prod(sizes) != x.size or sizes and min(sizes) < 0:
-        raise ValueError(f"reshape: the {x.size} values of shape {x.shape} do not fill shape {asked}")
+        sizes = tuple([count // known if size == -1 else size for size in sizes])
+    if math.prod(sizes) != count or sizes and min(sizes) < 0:
+        raise ValueError(f"reshape: the {count} values of shape {x.shape} do not fill shape {asked}")
     return P.reshape(x.copy() if copy else x, shape=sizes)
 
 
