@@ -9,9 +9,10 @@ import numpy as np
 
 from froog.core import dtypes
 from froog.core import primitives as P
+from froog.functions import selection
 from froog.functions.arguments import host_values, one_axis, tensor
 from froog.functions.habits import values_only
-from froog.functions.manipulation import flatten, flip
+from froog.functions.manipulation import flatten, flip, moveaxis
 from froog.functions.promotion import pair
 from froog.functions.spellings import hinted
 
@@ -80,7 +81,13 @@ def topk(x: Any, /, k: int, axis: int = -1, *, largest: bool = True) -> TopK:
     axis = one_axis("topk", axis, x.ndim)
     if not 0 <= k <= x.shape[axis]:
         raise ValueError(f"topk: cannot take {k} values from axis {axis} of shape {x.shape}")
-    indices = P.slice_axis(argsort(x, axis, descending=largest), axis, 0, operator.index(k))
+    k, length = operator.index(k), x.shape[axis]
+    if x.size and selection.pays(length, k):
+        rows = moveaxis(x.detach(), axis, -1)
+        found = selection.top_positions(P.reshape(rows, shape=(x.size // length, length)), k, largest)
+        indices = moveaxis(P.reshape(found, shape=(*rows.shape[:-1], k)), -1, axis)
+    else:
+        indices = P.slice_axis(argsort(x, axis, descending=largest), axis, 0, k)
     return TopK(P.gather(x, indices, axis=axis), indices)
 
 
