@@ -117,14 +117,13 @@ INLINE float tanh_float32(float x) {
   return __builtin_copysignf(grown / (grown + 2.0f), x);
 }
 
+// A minimax ratio of polynomials, as far as erf(x) differs from 1.
 INLINE float erf_float32(float x) {
-  float size = __builtin_fabsf(x), square = x * x;
-  float p = FMA(FMA(FMA(square, 1.0f / 9360, -1.0f / 1320), square, 1.0f / 216), square, -1.0f / 42);
-  float small = FMA(FMA(FMA(p, square, 0.1f), square, -1.0f / 3), square, 1.0f) * 1.12837917f * x;
-  float t = 1.0f / FMA(size, 0.3275911f, 1.0f);  // Abramowitz and Stegun, formula 7.1.26
-  float q = FMA(FMA(FMA(FMA(t, 1.061405429f, -1.453152027f), t, 1.421413741f), t, -0.284496736f), t, 0.254829592f);
-  float large = __builtin_copysignf(FMA(-q * t, exp_float32(-square), 1.0f), x);
-  return size < 0.6f ? small : large;
+  float s = x * x;
+  float p = FMA(FMA(FMA(s, 0x1.1211c2p-19f, 0x1.2aa402p-12f), s, 0x1.ef63b2p-9f), s, 0x1.b074acp-5f);
+  float q = FMA(FMA(FMA(s, 0x1.3eccf2p-15f, 0x1.317296p-10f), s, 0x1.eb6e24p-7f), s, 0x1.d3fed6p-4f);
+  float ratio = x * FMA(FMA(p, s, 0x1.86b8a6p-3f), s, 0x1.20dd74p+0f) / FMA(FMA(q, s, 0x1.013bb8p-1f), s, 1.0f);
+  return blend_float((s > 15.4f) | (__builtin_fabsf(ratio) > 1.0f), __builtin_copysignf(1.0f, x), ratio);
 }
 
 INLINE int64_t check_index(int64_t value, int64_t size, bool wraps, int64_t *error) {
