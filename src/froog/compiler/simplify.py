@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Collection
 from dataclasses import replace
@@ -160,6 +161,24 @@ def _concat(build: Builder, node: Node) -> Node | None:
     return build.op(P.concat, *parts, **node.params) if len(parts) < len(node.inputs) else None
 
 
+def _add(build: Builder, node: Node) -> Node | None:
+    """The gradient of cutting a tensor in three, as into queries, keys and values, is a concat."""
+    terms = [term for x in node.inputs for term in (x.inputs if x.op is P.add else [x])]
+    if len(terms) < 3 or any(
+        x.op is not P.pad or x.params["value"] or {*x.params["steps"]} != {1} for x in terms
+    ):
+        return None
+    terms.sort(key=lambda pad: pad.params["starts"])
+    parts = [pad.inputs[0] for pad in terms]
+    cut = {axis for part in parts for axis, size in enumerate(part.shape) if size != node.shape[axis]}
+    if len(cut) != 1:
+        return None
+    (axis,) = cut
+    edges = [*itertools.accumulate((part.shape[axis] for part in parts), initial=0)]
+    covers = edges == [*(pad.params["starts"][axis] for pad in terms), node.shape[axis]]
+    return build.op(P.concat, *parts, axis=axis) if covers else None
+
+
 def _scatter(build: Builder, node: Node) -> Node | None:
     """One write for each row of a constant, as in the gradient of picking labels, is a comparison."""
     (x, index, updates), axis = node.inputs, node.params["axis"]
@@ -195,6 +214,7 @@ _RULES: dict[Op, Callable[[Builder, Node], Node | None]] = {
     **dict.fromkeys((P.sum, P.max, P.min), _reduce),
     P.cast: lambda build, node: node.inputs[0] if node.inputs[0].dtype == node.dtype else None,
     PICK: _pick,
+    P.add: _add,
     P.permute: _permute,
     P.where: _where,
     P.check_index: _check_index,

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from froog.core import dtypes
-from froog.core import primitives as P
 from froog.core.dispatch import context
 from froog.core.shapes import Shape
 from froog.core.tensor import Tensor, constant
@@ -79,11 +78,6 @@ def tensor_like(value: Any, like: Tensor) -> Tensor:
 
 def view(x: Tensor, *shape: int) -> Tensor:
     return reshaped(x, shape)
-
-
-def chunks(x: Tensor, count: int, axis: int) -> list[Tensor]:
-    size = x.shape[axis] // count
-    return [P.slice_axis(x, axis, i * size, size) for i in range(count)]
 
 
 def expect_shape(name: str, what: str, x: Tensor | None, shape: Shape) -> None:

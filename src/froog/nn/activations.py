@@ -10,7 +10,8 @@ from froog.core import primitives as P
 from froog.core.tensor import Tensor
 from froog.functions import reductions
 from froog.functions.arguments import one_axis, wide
-from froog.nn._checks import chunks, floats, narrowed, one_of, view
+from froog.functions.manipulation import split
+from froog.nn._checks import floats, narrowed, one_of, view
 
 
 def relu(x: Any, inplace: bool = False) -> Tensor:
@@ -204,7 +205,7 @@ def glu(x: Any, dim: int = -1) -> Tensor:
     axis = one_axis("glu", dim, x.ndim)
     if x.shape[axis] % 2:
         raise ValueError(f"glu: axis {dim} of shape {x.shape} must have an even size")
-    value, gate = chunks(x, 2, axis)
+    value, gate = split(x, 2, axis)
     return value * P.sigmoid(gate)
 
 

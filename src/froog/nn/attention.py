@@ -17,8 +17,9 @@ from froog.core import primitives as P
 from froog.core.shapes import Shape
 from froog.core.tensor import Tensor
 from froog.functions.arguments import reshaped, spread
+from froog.functions.manipulation import split
 from froog.nn import activations, init
-from froog.nn._checks import chunks, expect_shape, floats, lowered, one_of, probability, tensor_like, view
+from froog.nn._checks import expect_shape, floats, lowered, one_of, probability, tensor_like, view
 from froog.nn.basic import Dropout, Linear, linear
 from froog.nn.containers import ModuleList
 from froog.nn.module import Module
@@ -190,13 +191,13 @@ class MultiheadAttention(Module):
     def _projected(self, query: Any, key: Any, value: Any) -> list[Tensor]:
         if self._packed and query is key is value:
             together = linear(query, self.in_proj_weight, self.in_proj_bias)
-            return chunks(together, 3, together.ndim - 1)
+            return split(together, 3, together.ndim - 1)
         weights: Any = (
-            chunks(self.in_proj_weight, 3, 0)
+            split(self.in_proj_weight, 3, 0)
             if self._packed
             else [self.q_proj_weight, self.k_proj_weight, self.v_proj_weight]
         )
-        biases: Any = [None] * 3 if self.in_proj_bias is None else chunks(self.in_proj_bias, 3, 0)
+        biases: Any = [None] * 3 if self.in_proj_bias is None else split(self.in_proj_bias, 3, 0)
         return list(map(linear, (query, key, value), weights, biases))
 
     def _heads(self, x: Tensor, batch_first: bool) -> Tensor:

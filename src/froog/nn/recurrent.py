@@ -9,7 +9,7 @@ from froog.core import primitives as P
 from froog.core.tensor import Tensor
 from froog.functions.manipulation import split
 from froog.nn import init
-from froog.nn._checks import chunks, expect_shape, floats, probability, view
+from froog.nn._checks import expect_shape, floats, probability, view
 from froog.nn.basic import dropout, linear
 from froog.nn.module import Module
 
@@ -133,7 +133,7 @@ class _Stack(_Recurrent):
             raise ValueError(f"{type(self).__name__}: the sequence is empty; it needs at least one step")
         shape = (count, *x.shape[1:-1], self.hidden_size)
         parts = [view(part, count * batch, self.hidden_size) for part in self._initial(hx, x, shape)]
-        starts = zip(*(chunks(part, count, 0) for part in parts))
+        starts = zip(*(split(part, count, 0) for part in parts))
         x, finals = view(x, length, batch, self.input_size), []
         for layer in range(self.num_layers):
             x = dropout(x, self.dropout, self.training) if layer else x
