@@ -14,6 +14,7 @@ ALIGNMENT = 256  # bytes; enough for every vector unit, vendor library and buffe
 
 def plan_memory(plan: Plan, updates: dict[int, int], smallest_cell: int = 1) -> Plan:
     assign_slots(plan, updates)
+    _overwrite_dying(plan)
     plan.arena_bytes = _fill_arena(plan, smallest_cell)
     return plan
 
@@ -58,9 +59,53 @@ def _cell_for_cell(step: Step, old: Storage, new: Storage) -> bool:
     kernel = step.epilogue if isinstance(step, Call) else step
     if kernel is None or kernel.kind != "map" or kernel.size != new.size:
         return False
+    return _read_in_order(step, kernel, old)
+
+
+def _read_in_order(step: Step, kernel: Kernel, old: Storage) -> bool:
+    """Whether each position of `kernel`, which is `step` or its epilogue, alone reads its cell of `old`."""
     if isinstance(step, Call) and any(view.storage is old for view in step.inputs):
         return False
-    return all(expr.index == ix.position(new.size) for expr in kernel.expressions() if expr.value is old)
+    return all(expr.index == ix.position(kernel.size) for expr in kernel.expressions() if expr.value is old)
+
+
+def _overwrite_dying(plan: Plan) -> None:
+    """Write a result over an operand that nothing needs any more, such as the logits' gradient over them."""
+    lives, outermost = lifetimes(plan.setup + plan.steps), set(plan.steps)
+    temporary = {
+        x for x, life in lives.items() if x.slot is None and x.size > 1 and life[0] >= len(plan.setup)
+    }
+    heirs: dict[Storage, Storage] = {}  # each takes the place of its value
+    for time, step in enumerate(every_step(plan.setup + plan.steps)):
+        kernel = step.epilogue if isinstance(step, Call) else step
+        if kernel is None or step not in outermost:
+            continue
+        born = [x for x in _written_last(kernel) if x in temporary and lives[x][0] == time]
+        for old in kernel.reads() if born else ():
+            new = next((x for x in born if (x.size, x.dtype) == (old.size, old.dtype)), None)
+            if new and old in temporary and lives[old][1] == time and _read_in_order(step, kernel, old):
+                heirs[new] = heirs.get(old, old)
+                born.remove(new)
+    _rename(every_step(plan.steps) if heirs else [], heirs)
+
+
+def _written_last(kernel: Kernel) -> list[Storage]:
+    """What `kernel` writes cell for cell, when it comes to each position for the last time."""
+    if kernel.kind not in ("map", "reduce") or any(store.per_column for store in kernel.stores):
+        return []
+    last = [store for store in kernel.stores if store.value.stage + 1 == kernel.stages and not store.per_row]
+    return [x.storage for x in last if x.index == ix.position(kernel.size) and x.storage.size == kernel.size]
+
+
+def _rename(steps: list[Step], heirs: dict[Storage, Storage]) -> None:
+    for step in steps:
+        for view in step.inputs + step.outputs if isinstance(step, Call) else ():
+            view.storage = heirs.get(view.storage, view.storage)
+        if kernel := step.epilogue if isinstance(step, Call) else step:
+            for store in kernel.stores:
+                store.storage = heirs.get(store.storage, store.storage)
+            for load in (x for x in kernel.expressions() if x.op == "load"):
+                load.value = heirs.get(load.value, load.value)
 
 
 def lifetimes(steps: list[Step]) -> dict[Storage, list[int]]:

@@ -11,6 +11,8 @@ from froog.core.autograd import Pullbacks, Result
 from froog.core.dispatch import context
 from froog.core.tensor import Tensor
 
+_MANY_CLASSES = 1024
+
 
 def _peak_and_log_total(x: Tensor, axis: int) -> tuple[Tensor, Tensor]:
     peak = P.max(x, axes=(axis,)).detach()
@@ -36,8 +38,11 @@ def log_softmax_backward(g: Tensor, result: Tensor, axis: int) -> Tensor:
 @composite
 def label_loss(x: Tensor, labels: Tensor, axis: int) -> tuple[Tensor, ...]:
     """Minus the log-softmax at `labels`, which have size 1 on `axis`; then what the gradient needs."""
+    picked = P.gather(x, labels, axis=axis)
+    if x.shape[axis] >= _MANY_CLASSES:  # read beforehand, so that the gradient can be written over `x`
+        picked = P.barrier(picked)
     peak, log_total = _peak_and_log_total(x, axis)
-    return log_total - (P.gather(x, labels, axis=axis) - peak), peak, log_total
+    return log_total - (picked - peak), peak, log_total
 
 
 @label_loss.gradient
