@@ -91,6 +91,7 @@ class Backend(ABC):
     kernels: Sequence[HeavyKernel]  # its table
     most_buffers = 24  # that one generated kernel may read and write
     most_column_sums = 0  # that a kernel over rows may take on the way; see `Store.per_column`
+    products_have_epilogues = True  # so that cellwise work on their results costs no kernel
     smallest_cell = 1  # bytes that an element of a narrower dtype takes in memory
 
     # Memory

@@ -11,6 +11,7 @@ from froog.compiler.fuse import fuse
 from froog.compiler.halves import inline_halves
 from froog.compiler.inline import inline
 from froog.compiler.interface import Backend
+from froog.compiler.joining import join_products
 from froog.compiler.layout import layout
 from froog.compiler.memory import plan_memory
 from froog.compiler.narrow import narrow
@@ -37,6 +38,7 @@ def _steps(graph: Graph, backend: Backend) -> Plan:
         "expand": lambda graph: expand(graph, backend.offers),
         "narrow": narrow,
         "transpose_products": transpose_products,
+        "join_products": lambda graph: join_products(graph, backend.products_have_epilogues),
         "simplify": lambda graph: simplify(graph, backend.rewrite),
         "siblings": lambda graph: side_by_side(graph, backend.takes_several),
         "combine": backend.combine,

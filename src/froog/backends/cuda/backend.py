@@ -23,6 +23,7 @@ _SPARSE = 1 << 20  # cells that a download may fetch in vain before gathering th
 class CudaBackend(CudaDevice):
     kernels = KERNELS
     most_column_sums = 3
+    products_have_epilogues = False
 
     def download(self, buffer: Buffer) -> np.ndarray:
         is_sparse = len(span(buffer.shape, buffer.strides)) > buffer.size + _SPARSE
