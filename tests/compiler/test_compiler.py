@@ -8,7 +8,7 @@ from froog import Tensor, nn, optim
 from froog.compiler import index as ix
 from froog.compiler import views
 from froog.compiler.plan import Call
-from froog.core import primitives
+from froog.core import devices, primitives
 from froog.nn import functional as F
 
 
@@ -151,3 +151,57 @@ def test_a_rotary_embedding_is_one_kernel(half, device):
         wanted = function(*map(froog.asarray, arrays)).numpy()
         np.testing.assert_allclose(froog.jit(function)(*tensors).numpy(), wanted, atol=1e-6)
     assert len(plan_of(rotate, *tensors).steps) == 1
+
+
+@pytest.mark.parametrize("shifted", [False, True])
+@pytest.mark.parametrize("dtype", [None, froog.bfloat16])
+def test_the_logits_and_their_gradient_share_their_memory(dtype, shifted, device):
+    head, tokens = (
+        nn.Linear(8, 3001).to(device),
+        froog.asarray(np.random.randint(3001, size=(4, 90)), device=device),
+    )
+
+    def step(x):
+        with froog.autocast(dtype):
+            logits, labels = (head(x)[:, :-1], tokens[:, 1:]) if shifted else (head(x), tokens)
+            loss = F.cross_entropy(logits.reshape((-1, 3001)), labels.reshape((-1,)))
+        loss.backward()
+        return loss, head.weight.grad, head.bias.grad
+
+    x, jitted = froog.random.normal((4, 90, 8)).to(device), froog.jit(step)
+    for found, wanted in zip([y.numpy() for y in jitted(x)], step(x)):
+        wanted = wanted.numpy().astype(np.float32)
+        np.testing.assert_allclose(
+            found.astype(np.float32), wanted, atol=abs(wanted).max() * (2e-2 if dtype else 1e-5)
+        )
+    if not dtype or device == "cuda":  # other devices widen a 16-bit operand
+        assert jitted._programs.last.plan.arena_bytes < 1.3 * 360 * 3001 * (2 if dtype else 4)
+
+
+@pytest.mark.parametrize("has_epilogues", [False, True])
+@pytest.mark.parametrize("bias", [False, True])
+def test_products_that_share_an_input_become_one(bias, has_epilogues, device, monkeypatch):
+    monkeypatch.setattr(devices.get(device), "products_have_epilogues", has_epilogues)
+    layers = nn.ModuleList(nn.Linear(24, width, bias) for width in (24, 7, 7)).to(device)
+
+    def step():
+        y = x.tanh()
+        q, k, v = (layer(y) for layer in layers)
+        ((q.sin() + y).sum(2, keepdims=True) * k.cos() * v).sum().backward()
+        return [x.grad, *(weight.grad for weight in layers.parameters())]
+
+    x, jitted = Tensor(np.random.randn(3, 50, 24).astype(np.float32), device=device), froog.jit(step)
+    for found, wanted in zip([y.numpy() for y in jitted()], step(), strict=True):
+        np.testing.assert_allclose(found, wanted.numpy(), atol=1e-4 * abs(found).max())
+    products = [x for x in jitted._programs.last.plan.steps if isinstance(x, Call) and "matmul" in x.op.name]
+    assert len(products) == (7 if has_epilogues else 3)
+
+
+def test_the_gradient_of_three_slices_is_one_concat():
+    def loss(x):
+        return (x[:, 5:].exp().sum(1) * x[:, :2].sin().sum(1) * x[:, 2:5].cos().sum(1)).sum()
+
+    x, jitted = Tensor.randn(4, 9), froog.jit(froog.grad(loss))
+    np.testing.assert_allclose(jitted(x).numpy(), froog.grad(loss)(x).numpy(), rtol=1e-4, atol=1e-5)
+    steps = jitted._programs.last.plan.steps
+    assert not any(expr.op == "inside" for step in steps for expr in step.expressions())

@@ -99,6 +99,15 @@ def clamp(index: Index, size: int) -> Index:
     return index if index.within(size) else of(Atom("clamp", 1, size, index))
 
 
+def unclamped(index: Index, size: int) -> Index:
+    """Without its clamps, if it stays in range(size) all the same."""
+    if all(atom.kind != "clamp" for atom, _ in index.terms):
+        return index
+    parts = [atom.of if atom.kind == "clamp" else of(atom) for atom, _ in index.terms]
+    plain = combine(parts, [weight for _, weight in index.terms], index.offset)
+    return plain if plain.within(size) else index
+
+
 def unravel(flat: Index, shape: Shape, order: Sequence[int]) -> tuple[Index, ...]:
     """The index on each axis of cell number `flat`, when the axes run in `order`."""
     cell = [Index()] * len(shape)

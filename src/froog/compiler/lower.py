@@ -19,7 +19,7 @@ from froog.core.records import (
     Op,
 )
 from froog.support import strides as S
-from froog.transforms.graph import CONSTANT, TAPS, Node
+from froog.transforms.graph import CONSTANT, INPUT, TAPS, Node
 
 Cell = tuple[Index, ...]  # one index for each axis
 _COMBINE: dict[Op, str] = {P.sum: "add", P.max: "maximum", P.min: "minimum"}
@@ -69,6 +69,9 @@ class Lowering:
 
     def _load(self, node: Node, cell: Cell) -> Expr:
         at = address(node, cell)
+        # What a clamp redirects is dropped anyway, so any cell of the storage will do.
+        if dtypes.is_float(node.dtype) and node.op is not INPUT:
+            at = ix.unclamped(at, node.size)
         if node not in self.members:
             self.loads.setdefault(node, set()).add(at)
             return self.f.make("load", node.dtype, value=self.stored[node], index=at)
