@@ -263,6 +263,6 @@ def test_generate_at_the_limits_of_the_context(run, small_gpt):
 def test_devices_says_what_works_and_why_not(run):
     report, _ = run("devices", "--json")
     devices = {device["name"]: device for device in report["devices"]}
-    assert devices.keys() >= froog.backends.MODULES.keys() and devices[report["default"]]["available"]
+    assert devices.keys() >= froog.core.devices.MODULES.keys() and devices[report["default"]]["available"]
     assert all(device["description" if device["available"] else "reason"] for device in devices.values())
     assert len(run("devices")[0].splitlines()) >= len(devices)

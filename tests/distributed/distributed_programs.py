@@ -19,6 +19,7 @@ from froog.distributed import parallel
 from froog.nn import functional as F
 
 if os.environ.get("EMULATE_CUDA"):
+    sys.path.append(os.path.dirname(os.path.dirname(__file__)))
     import cuda_emulator  # noqa: F401
 
     from froog.backends.cuda import nccl

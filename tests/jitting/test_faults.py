@@ -318,7 +318,7 @@ def test_a_save_that_stops_halfway_keeps_the_old_file(tmp_path, fault):
 
 
 def test_jit_on_a_full_disk_is_right(tmp_path):
-    done = python(f"import froog.compiler.calls, froog.backends.cpu\n{FULL_DISK}{SUM}", FROOG_CACHE=tmp_path)
+    done = python(f"import froog.jitting.calls, froog.backends.cpu\n{FULL_DISK}{SUM}", FROOG_CACHE=tmp_path)
     assert done.stdout == "300000.0\n" and done.stderr.count("NumPy alone") == 1
 
 
