@@ -12,12 +12,13 @@ from support import need
 
 import froog
 from froog.backends import cuda
+from froog.backends.gpu import bundles
 from froog.compiler.plan import Storage, View
 from froog.core.devices import DeviceError
 
 need("cuda.bindings")
 
-from froog.backends.cuda import blas, bundles, operations  # noqa: E402
+from froog.backends.cuda import blas, operations  # noqa: E402
 
 
 def test_kernels_compile_for_gpus_and_run_on_an_emulated_one():

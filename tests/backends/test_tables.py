@@ -71,3 +71,22 @@ def test_the_manuals_recipes_give_kernels(device, prepend, monkeypatch, capsys):
     np.testing.assert_array_equal(spread(tensor).numpy(), np.ptp(x[1:], axis=1))
     spread.explain(tensor)
     assert " spread" in capsys.readouterr().out
+
+
+def test_small_independent_kernels_share_a_launch_on_a_gpu(device):
+    cache = froog.zeros((3, 8, 5), device=device, requires_grad=False)
+    x, y = np.random.randn(3, 1, 5).astype(np.float32), np.random.randn(300).astype(np.float32)
+
+    @froog.jit
+    def step(x, y, at):
+        cache[:, at] = x * 2
+        return y + 1, y[:7].abs()
+
+    found = step(*(froog.asarray(part, device=device) for part in (x, y, [-2])))
+    expected = np.zeros((3, 8, 5), np.float32)
+    expected[:, 6:7] = x * 2
+    for result, wanted in zip((*found, cache), (y + 1, np.abs(y[:7]), expected)):
+        np.testing.assert_array_equal(result.numpy(), wanted)
+    if device != "cpu":
+        program = step._programs.last.program
+        assert max(len(work.steps) for work in getattr(program, "usual", program).work) >= 3

@@ -9,9 +9,10 @@ from dataclasses import replace
 import numpy as np
 
 from froog.backends.gpu import skeletons
+from froog.backends.gpu.bundles import is_cellwise
 from froog.backends.gpu.launch import Launch, Target
 from froog.compiler.memory import lifetimes
-from froog.compiler.plan import Kernel, Plan, Step, Storage
+from froog.compiler.plan import Kernel, Plan
 
 _EXTRA_BYTES = 1 << 20
 _MOST_WORDS = 4000  # of 8 bytes; a kernel's arguments may take 32,764 bytes
@@ -30,50 +31,13 @@ def hoist(plan: Plan) -> Plan:
             in_use[birth : death + 1] += storage.nbytes
     limit, first = in_use.max(initial=0) + _EXTRA_BYTES, set()
     for time, step in enumerate(plan.steps):
-        if _is_cellwise(step) and inputs.issuperset(step.reads()):
+        if is_cellwise(step) and step.kind == "map" and inputs.issuperset(step.reads()):
             nbytes = sum(x.nbytes for x in step.writes())
             is_alone = all(writers[x] == 1 and x not in outputs for x in step.writes())
             if is_alone and in_use[:time].max(initial=0) + nbytes <= limit:
                 in_use[:time] += nbytes
                 first.add(step)
     return replace(plan, steps=sorted(plan.steps, key=lambda step: step not in first))
-
-
-def independent_runs(steps: Sequence[Step]) -> list[list[Step]]:
-    """The steps in order, with neighbouring cellwise kernels together if none writes what another uses."""
-    runs: list[list[Step]] = []
-    used, written = _Places(), _Places()
-    for step in steps:
-        reads, writes = step.reads(), step.writes()
-        follows = runs and _is_cellwise(step) and _is_cellwise(runs[-1][-1])
-        if not follows or any(map(used.overlaps, writes)) or any(map(written.overlaps, reads)):
-            runs.append([])
-            used, written = _Places(), _Places()
-        runs[-1].append(step)
-        used.add(reads + writes)
-        written.add(writes)
-    return runs
-
-
-def _is_cellwise(step: Step) -> bool:
-    return isinstance(step, Kernel) and step.kind == "map" and step.size > 0
-
-
-class _Places:
-    """Memory that has been planned: whole slots, and stretches of the arena."""
-
-    def __init__(self) -> None:
-        self._slots: set[int] = set()
-        self._stretches: set[tuple[int, int]] = set()
-
-    def add(self, storages: Sequence[Storage]) -> None:
-        self._slots.update(x.slot for x in storages if x.slot is not None)
-        self._stretches.update((x.offset, x.offset + x.nbytes) for x in storages if x.slot is None)
-
-    def overlaps(self, x: Storage) -> bool:
-        if x.slot is not None:
-            return x.slot in self._slots
-        return any(start < x.offset + x.nbytes and x.offset < end for start, end in self._stretches)
 
 
 def launches(run: Sequence[Kernel], target: Target, generic: bool) -> Iterator[list[Launch]]:

@@ -12,6 +12,7 @@ from froog.backends.cuda import bundles, dialect
 from froog.backends.cuda.device import CudaDevice
 from froog.backends.cuda.driver import Arguments, Gpu, check, cu
 from froog.backends.cuda.tuning import Routine
+from froog.backends.gpu.bundles import independent_runs
 from froog.backends.gpu.launch import Launch
 from froog.backends.gpu.walker import GpuWalker
 from froog.backends.walker import SCRATCH, HostCall
@@ -31,7 +32,7 @@ class CudaWalker(GpuWalker):
         self.backend = backend
 
     def runs(self, steps: Sequence[Step]) -> list[list[Step]]:
-        return bundles.independent_runs(steps)
+        return independent_runs(steps)
 
     def generate(self, *kernels: Kernel) -> list[Any]:
         if len(kernels) == 1:

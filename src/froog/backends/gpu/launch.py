@@ -40,10 +40,6 @@ class GpuDialect(Dialect):
     def to_index(self, text: str) -> str:
         return f"(({self.index_type}){text})"
 
-    def opaque(self, word: str) -> str:
-        """A uint32 constant that the compiler must keep in a register."""
-        return f"disguised({word})"
-
     # Only if `Target.vector_bytes` is set. A vector holds 2, 4 or 8 cells as they are in memory, and is
     # subscripted like a buffer. `at` is a multiple of `width`.
 

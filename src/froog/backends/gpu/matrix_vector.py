@@ -100,10 +100,8 @@ class _Product:
             with self.if_mine(number) as row:
                 w.write(f"column = {w.count(sum(self.heights[:number]))} + {row};")
                 w.write(f"end = {w.count(sum(self.heights[: number + 1]))};")
-                members, add = self.threads // self.across, self.add_panel if self.kind else self.add_floats
-                unroll = 1 if self.kind else _UNROLL
-                with w.repeat(f"lane / {self.across}", w.count(self.steps), str(members), unroll) as step:
-                    add(matrix, row, step)
+                with self.own_steps() as step:
+                    (self.add_panel if self.kind else self.add_floats)(matrix, row, step)
         total = self.pooled()
         token, column = w.let(f"{first_token} + lane / {self.rows}"), w.let(f"column + lane % {self.rows}")
         with w.block(
@@ -121,6 +119,16 @@ class _Product:
         mine = f"if (({row} >= 0) & ({row} < {w.count(self.heights[number])}))"
         with w.block(mine if len(self.matrices) > 1 else ""):
             yield row
+
+    @contextmanager
+    def own_steps(self) -> Iterator[str]:
+        w, members = self.w, self.threads // self.across
+        turns = w.count(ceil_div(self.steps, members))
+        with w.repeat("0", turns, unroll=1 if self.kind else _UNROLL) as turn:
+            step = w.let(f"{turn} * {members} + lane / {self.across}")
+            is_ragged = w.generic or self.steps % members
+            with w.block(f"if ({step} < {w.count(self.steps)})" if is_ragged else ""):
+                yield step
 
     def prefetch(self) -> None:
         w = self.w

@@ -12,9 +12,9 @@ from typing import Any, Protocol
 import numpy as np
 
 from froog.backends.gpu.backend import GpuBackend, Place
+from froog.backends.gpu.bundles import BundlingWalker
 from froog.backends.gpu.launch import Launch, Target, scratch_bytes
 from froog.backends.gpu.memory import Allocation, span
-from froog.backends.gpu.walker import CountingWalker
 from froog.backends.walker import ARENA, HostCall, Repeat, every_launch, launches_of, place
 from froog.compiler.interface import DeviceBuffer, Program
 from froog.compiler.plan import Kernel, Plan, Storage, every_step
@@ -82,7 +82,7 @@ class _Compiled:
 
     def __init__(self, backend: CommandBackend, plan: Plan, vectors: bool) -> None:
         self.backend, self.plan = backend, plan
-        walker = CountingWalker(backend.target, plan.eager, vectors)
+        walker = BundlingWalker(backend.target, plan.eager, vectors)
         self.work = walker.walk(plan.steps)
         setup, steps = launches_of(walker.walk(plan.setup)), launches_of(self.work)
         self.launches = [launch for launch in every_launch(setup + steps) if isinstance(launch, Launch)]
@@ -171,7 +171,8 @@ class GpuProgram(Program):
             self.perform(compiled.batches(launches), compiled, *memory)
             self.backend.synchronize()
             seconds.append(time.perf_counter() - start)
-        return [max(taken - seconds[0], 0.0) for taken in seconds[1:]]
+        pairs = zip(seconds[1:], compiled.work)
+        return [max(taken - seconds[0], 0.0) / len(work.steps) for taken, work in pairs for _ in work.steps]
 
     def source(self) -> str:
         return "\n".join(dict.fromkeys(map(self.backend.source, self.usual.launches)))

@@ -9,7 +9,7 @@ from froog.backends.gpu.walker import GpuWalker
 from froog.backends.gpu.writer import GpuWriter
 from froog.compiler.plan import Call, View
 from froog.composites.quantized import BLOCK, PANEL, Kind
-from froog.core.dtypes import float16, float32, uint16, uint32
+from froog.core.dtypes import float16, float32, int32, uint16, uint32
 
 PAIR = 2 * BLOCK  # the weights of a row that a thread takes at a time
 HALF = BLOCK // 2  # these always share a scale
@@ -45,10 +45,12 @@ class Pair:
             words(f"1 + ({table * pairs} + {self.place}) * {groups} / 4", 1)[0]
             for table in range(tables if pairs > 1 else 0)
         ]
-        self.bases = {
-            base: w.number(w.dialect.opaque(f"{np.float32(base).view(np.uint32)}u"), uint32)
-            for base in {self.base(0), self.base(1)}
-        }
+        self.bases = [self.hidden(int(np.float32(self.base(half)).view(np.int32))) for half in range(2)]
+        self.masks = [self.hidden(0x0F0F0F0F), self.hidden(((1 << kind.bits % 4) - 1) * 0x10101010)]
+
+    def hidden(self, bits: int) -> str:
+        """A constant that stays in a register. Compilers that know it find longer ways to use it."""
+        return self.w.dialect.convert(self.w.argument(bits), int32, uint32)
 
     def base(self, half: int) -> int:
         """Codes of four bits are left in their halves of a byte, so that two share a shift."""
@@ -62,12 +64,11 @@ class Pair:
             mask <<= k // (4 * kind.bits) * kind.bits
         else:
             width = kind.planes[1]
-            low = _moved(f"{words[k // 4 % 4]}[{row}]", -4 * (k // HALF), 0x0F0F0F0F)
-            high_bits = ((1 << width) - 1) * 0x10101010
-            high = _moved(f"{words[4 + k // 4 % width]}[{row}]", 4 - k // (4 * width) * width, high_bits)
+            low = _moved(f"{words[k // 4 % 4]}[{row}]", -4 * (k // HALF), self.masks[0])
+            high = _moved(f"{words[4 + k // 4 % width]}[{row}]", 4 - k // (4 * width) * width, self.masks[1])
             quad, mask = f"({low} | {high})", 0xFF
-        fraction = _moved(quad, _UNIT_BIT - k % 4 * 8, mask << _UNIT_BIT)
-        return self.w.dialect.bitcast(f"({fraction} | {self.bases[self.base(k // HALF)]})", uint32, float32)
+        fraction = _moved(quad, _UNIT_BIT - k % 4 * 8, f"{mask << _UNIT_BIT}u")
+        return self.w.dialect.bitcast(f"({fraction} | {self.bases[k // HALF]})", uint32, float32)
 
     def excess(self, half: int) -> str:
         """By how much `raised` is more than `code - zero`."""
@@ -77,7 +78,7 @@ class Pair:
         """The scale (table 0) or the offset (table 1) of half a block."""
         w, dialect, kind = self.w, self.w.dialect, self.kind
         word, upper = (self.halves[0], table) if self.multipliers else (self.halves[table], block)
-        factor = dialect.bitcast(_moved(f"{word}[{row}]", -16 * upper, 0xFFFF), uint16, float16)
+        factor = dialect.bitcast(_moved(f"{word}[{row}]", -16 * upper, "0xFFFFu"), uint16, float16)
         if self.multipliers:
             group = f"{self.place} * {PAIR // kind.group} + {(block * BLOCK + half * HALF) // kind.group}"
             operands = [f"{self.multipliers[table]}[{row}]", f"(({group}) % 4 * 8)"]
@@ -87,8 +88,8 @@ class Pair:
         return w.number(factor, float32)
 
 
-def _moved(word: str, up: int, mask: int) -> str:
-    return f"(({word} {'<<' if up > 0 else '>>'} {abs(up)}u) & {mask:#x}u)"
+def _moved(word: str, up: int, mask: str) -> str:
+    return f"(({word} {'<<' if up > 0 else '>>'} {abs(up)}u) & {mask})"
 
 
 def dequantizing(call: Call, walker: GpuWalker) -> list[Launch]:

@@ -96,6 +96,10 @@ class GpuWriter(Writer):
         return writer
 
     @classmethod
+    def of_several(cls, kernels: Sequence[Kernel], target: Target, generic: bool) -> GpuWriter:
+        return cls(target, generic, max(map(_reach, kernels)))
+
+    @classmethod
     def of_call(cls, call: Call, target: Target, generic: bool) -> GpuWriter:
         spans = [
             abs(view.offset) + sum(abs(stride) * size for size, stride in zip(view.shape, view.strides))
@@ -105,7 +109,7 @@ class GpuWriter(Writer):
 
     def adopt(self, kernel: Kernel) -> None:
         self.loops = dict.fromkeys(kernel.loops(), "0")
-        self.checks = any(expr.op == "check_index" for expr in kernel.expressions())
+        self.checks |= any(expr.op == "check_index" for expr in kernel.expressions())
 
     def launch(self, groups: int, threads: int, resident: int = 0) -> Launch:
         return Launch(

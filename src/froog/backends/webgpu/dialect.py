@@ -59,9 +59,6 @@ class WgslDialect(GpuDialect):
     def to_index(self, text: str) -> str:
         return f"i32({text})"
 
-    def opaque(self, word: str) -> str:
-        return f"({word} | zero)"
-
     def quad_type(self, dtype: DType) -> str:
         return f"vec4<{self.type(dtype)}>"
 
