@@ -178,6 +178,13 @@ def test_running_casts_first_costs_little_memory():
     assert forward._programs.last.plan.arena_bytes <= 3 << 20  # all twelve casts would take 6 MiB
 
 
+def test_the_pieces_of_a_concatenation_share_a_launch():
+    parts = [normal(rows, 24) for rows in (5, 40, 9)]
+    join = froog.jit(lambda *parts: froog.concat([x * 2 for x in parts])[::-1] + 1)
+    np.testing.assert_array_equal(join(*map(on_gpu, parts)).numpy(), np.concatenate(parts)[::-1] * 2 + 1)
+    assert len(join._programs.last.program.operations) == 2
+
+
 def test_kernels_that_depend_on_each_other_stay_apart():
     a, b = on_gpu(normal(600)), on_gpu(normal(300))
     x, y = a.numpy(), b.numpy()

@@ -9,10 +9,10 @@ from dataclasses import replace
 import numpy as np
 
 from froog.backends.gpu import skeletons
-from froog.backends.gpu.bundles import is_cellwise
+from froog.backends.gpu.bundles import is_cellwise, joins
 from froog.backends.gpu.launch import Launch, Target
 from froog.compiler.memory import lifetimes
-from froog.compiler.plan import Kernel, Plan
+from froog.compiler.plan import Kernel, Plan, Storage
 
 _EXTRA_BYTES = 1 << 20
 _MOST_WORDS = 4000  # of 8 bytes; a kernel's arguments may take 32,764 bytes
@@ -30,13 +30,15 @@ def hoist(plan: Plan) -> Plan:
         if storage in writers and storage not in outputs:
             in_use[birth : death + 1] += storage.nbytes
     limit, first = in_use.max(initial=0) + _EXTRA_BYTES, set()
+    moved: set[Storage] = set()
     for time, step in enumerate(plan.steps):
         if is_cellwise(step) and step.kind == "map" and inputs.issuperset(step.reads()):
-            nbytes = sum(x.nbytes for x in step.writes())
-            is_alone = all(writers[x] == 1 and x not in outputs for x in step.writes())
+            nbytes = sum(x.nbytes for x in step.writes() if x not in moved)
+            is_alone = all((writers[x] == 1 or x in joins(step)) and x not in outputs for x in step.writes())
             if is_alone and in_use[:time].max(initial=0) + nbytes <= limit:
                 in_use[:time] += nbytes
                 first.add(step)
+                moved.update(step.writes())
     return replace(plan, steps=sorted(plan.steps, key=lambda step: step not in first))
 
 

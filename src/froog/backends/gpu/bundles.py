@@ -21,7 +21,8 @@ def independent_runs(steps: Sequence[Step]) -> list[list[Step]]:
     for step in steps:
         reads, writes = step.reads(), step.writes()
         follows = runs and is_cellwise(step) and is_cellwise(runs[-1][-1])
-        if not follows or any(map(used.overlaps, writes)) or any(map(written.overlaps, reads)):
+        new = set(writes) - (joins(step) & joins(runs[-1][-1]) if follows else set())
+        if not follows or any(map(used.overlaps, new)) or any(map(written.overlaps, reads)):
             runs.append([])
             used, written = _Places(), _Places()
         runs[-1].append(step)
@@ -33,6 +34,13 @@ def independent_runs(steps: Sequence[Step]) -> list[list[Step]]:
 def is_cellwise(step: Step) -> TypeGuard[Kernel]:
     """A scatter with one write in each row, such as a token's into a cache, counts too."""
     return isinstance(step, Kernel) and step.size > 0 and step.kind in ("map", "scatter") and not step.reduced
+
+
+def joins(step: Step) -> set[Storage]:
+    """The concatenations of which it writes one piece. Pieces never overlap."""
+    if not isinstance(step, Kernel) or step.kind != "map":
+        return set()
+    return {x for x in step.writes() if step.size < x.size}
 
 
 class _Places:
