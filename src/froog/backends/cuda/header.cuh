@@ -68,9 +68,9 @@ INLINE void prefetch(const void* start, uint32_t bytes) {
 
 // Every generated kernel begins with this. It is always true, but the compiler cannot know that, and so cannot
 // move the reading of a `__restrict__` buffer ahead of the wait.
-INLINE bool wait_for_earlier_kernel() {
+INLINE bool wait_for_earlier_kernel(bool admits = false) {
   uint64_t time = 0;
-  if (gridDim.x <= 256) admit_next_kernel();
+  if (admits && gridDim.x <= 256) admit_next_kernel();
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait; mov.u64 %0, %%clock64;" : "=l"(time) : : "memory");
 #endif
