@@ -50,7 +50,9 @@ class Launch:
 @functools.cache
 def runtime() -> Any:
     offsets = f"-DTUPLE_ITEMS={TUPLE_ITEMS}", f"-DARRAY_DATA={ARRAY_DATA}", f"-DERROR_BYTES={ERROR_BYTES}"
-    library = toolchain.load(toolchain.source("task.h") + toolchain.source("runtime.c"), "-pthread", *offsets)
+    library = toolchain.load(
+        "".join(map(toolchain.source, ("task.h", "pool.c", "runtime.c"))), "-pthread", *offsets
+    )
     library.froog_run.argtypes, library.froog_run.restype = [py_object], c_int64
     library.froog_time.argtypes, library.froog_time.restype = [py_object, c_void_p], c_int64
     return library
@@ -63,19 +65,25 @@ def borrow_threads(library: ctypes.CDLL) -> None:
 
 
 @functools.cache
+def _own_tiles() -> tuple[int, ...]:
+    return tuple(c_int64.in_dll(runtime(), f"froog_{x}").value for x in ("vector_bytes", "tile_vectors"))
+
+
 def tile_shape(dtype: DType) -> tuple[int, int]:
     """The lanes of a vector, and the most vectors across a tile."""
-    vector_bytes, vectors = (
-        c_int64.in_dll(runtime(), f"froog_{x}").value for x in ("vector_bytes", "tile_vectors")
-    )
+    vector_bytes, vectors = threads.elsewhere.tiles or _own_tiles()
     return vector_bytes // dtype.itemsize, vectors
+
+
+def library_source(library: Library) -> str:
+    real = f"typedef {'double' if library.real.itemsize == 8 else 'float'} real;\n"
+    real += f"#define REAL_BYTES {library.real.itemsize}\n"
+    return real + library.defines + "".join(map(toolchain.source, library.files))
 
 
 @functools.cache
 def _library(library: Library) -> ctypes.CDLL:
-    real = f"typedef {'double' if library.real.itemsize == 8 else 'float'} real;\n"
-    real += f"#define REAL_BYTES {library.real.itemsize}\n"
-    text = toolchain.source("task.h") + real + library.defines + "".join(map(toolchain.source, library.files))
+    text = toolchain.source("task.h") + library_source(library)
     # Its loops are vectorised by hand, and its sums may use fused multiply-adds.
     return toolchain.load(text, "-ffp-contract=fast", "-fopenmp-simd", "-fno-builtin")
 

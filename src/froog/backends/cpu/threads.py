@@ -3,14 +3,29 @@
 import functools
 import math
 import os
+import threading
 from pathlib import Path
 
 MOST = 256
 ranks_on_cores = ranks_on_machine = 1  # of a distributed job, with this one
 
 
-@functools.cache
+class _Elsewhere(threading.local):
+    """Set while a plan is made for another machine, as an exported one is."""
+
+    threads: int | None = None
+    tiles: tuple[int, int] | None = None  # VECTOR_BYTES and TILE_VECTORS of task.h
+
+
+elsewhere = _Elsewhere()
+
+
 def count() -> int:
+    return elsewhere.threads or _available()
+
+
+@functools.cache
+def _available() -> int:
     """`FROOG_THREADS`, or else the physical cores that affinity and container quotas leave to us."""
     if asked := os.environ.get("FROOG_THREADS"):
         if not asked.strip().isdigit() or int(asked) < 1:
@@ -23,7 +38,7 @@ def share(on_cores: int, on_machine: int) -> None:
     """From now on, leave the other ranks their part of our cores and of the container's quota."""
     global ranks_on_cores, ranks_on_machine
     ranks_on_cores, ranks_on_machine = on_cores, on_machine
-    count.cache_clear()
+    _available.cache_clear()
 
 
 def _words(path: str) -> list[str]:
