@@ -6,7 +6,7 @@ import collections
 import math
 import re
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from froog.composites.quantized import KINDS
 from froog.nn import _packing
@@ -17,9 +17,17 @@ from froog.nn.quantized_weight import VERSION, QuantizedWeight
 
 M = TypeVar("M", bound=Module)
 KIND_FOR_BITS = {4: "Q4_0", 5: "Q5_0", 8: "Q8_0"}
-_SAVED_KEY = re.compile(r"(?:(.*)\.)?weight\.(q\d_\w)_v(\d+)")
+_SAVED_KEY = re.compile(r"(.*)\.(q\d_\w)_v(\d+)")
 
-Holders = list[tuple[str, Any]]  # the layers, with their names, that share one weight
+
+class _Holder(NamedTuple):
+    """One use of a matrix as the weight of a linear layer or an embedding."""
+
+    key: str  # in a `state_dict`
+    module: Module
+    attribute: str
+    is_transposed: bool
+    is_embedding: bool
 
 
 def quantize(model: M, bits: int = 4, *, like: Mapping[str, Any] | None = None) -> M:
@@ -39,44 +47,49 @@ def quantize(model: M, bits: int = 4, *, like: Mapping[str, Any] | None = None) 
     saved = None if like is None else _saved_kinds(like)
     replacements = []
     for holders in _float_weights(model):
-        name, first = holders[0]
-        weight = first.weight.T if is_transposed(first) else first.weight
+        first = holders[0]
+        weight = getattr(first.module, first.attribute)
+        weight = weight.T if first.is_transposed else weight
         if saved is not None:
-            if kind := next((saved[path] for path, _ in holders if path in saved), None):
+            if kind := next((saved[x.key] for x in holders if x.key in saved), None):
                 empty = QuantizedWeight(kind, weight.shape, weight.dtype)
                 replacements.append((holders, empty.to(weight.device)))
             continue
         # Every token's vector passes through an embedding unmixed, and a tied head decides among them.
-        kind = KIND_FOR_BITS[8 if any(isinstance(layer, Embedding) for _, layer in holders) else bits]
+        kind = KIND_FOR_BITS[8 if any(x.is_embedding for x in holders) else bits]
         words = math.prod(_packing.shape_of_panels(*weight.shape, KINDS[kind]))
         if 4 * words >= weight.size * weight.dtype.itemsize:
             continue
         try:
             replacements.append((holders, QuantizedWeight.from_float(weight, kind)))
         except ValueError as error:
-            where = f"{name}.weight".lstrip(".")
-            raise ValueError(f"quantize: cannot round {where}: {error}. The model is unchanged") from None
+            raise ValueError(f"quantize: cannot round {first.key}: {error}. The model is unchanged") from None
     for holders, quantized in replacements:
-        for _, layer in holders:
-            layer.weight = quantized
+        for holder in holders:
+            setattr(holder.module, holder.attribute, quantized)
     return model
 
 
-def _float_weights(model: Module) -> list[Holders]:
+def _matrices(module: Any) -> dict[str, tuple[bool, bool]]:
+    """Whether each attribute is transposed, and whether it is an embedding. An ONNX model lists its own."""
+    if isinstance(module, (Linear, TransposedLinear, Embedding)):
+        return {"weight": (is_transposed(module), isinstance(module, Embedding))}
+    return module._matrices() if hasattr(module, "_matrices") else {}
+
+
+def _float_weights(model: Module) -> list[list[_Holder]]:
     """A weight that any other kind of module holds too is left out, so that the two stay tied."""
-    holders: dict[int, Holders] = collections.defaultdict(list)
+    holders: dict[int, list[_Holder]] = collections.defaultdict(list)
     others = set()
     for path, module in model._tree():
+        matrices = {} if "lora_" in path else _matrices(module)
         for name, parameter in module._own_parameters():
-            if (
-                isinstance(module, (Linear, TransposedLinear, Embedding))
-                and name == "weight"
-                and "lora_" not in path
-            ):
-                holders[id(parameter)].append((path, module))
+            if name in matrices and _is_matrix(parameter):
+                key = f"{path}.{name}" if path else name
+                holders[id(parameter)].append(_Holder(key, module, name, *matrices[name]))
             else:
                 others.add(id(parameter))
-    return [found for key, found in holders.items() if key not in others and _is_matrix(found[0][1].weight)]
+    return [found for key, found in holders.items() if key not in others]
 
 
 def _is_matrix(weight: Parameter) -> bool:
@@ -84,7 +97,7 @@ def _is_matrix(weight: Parameter) -> bool:
 
 
 def _saved_kinds(state: Mapping[str, Any]) -> dict[str, str]:
-    """By the layer's name."""
+    """By the weight's key."""
     if not isinstance(state, Mapping):
         raise TypeError(f"quantize: like must be a dict of tensors, not {type(state).__name__}")
     kinds = {}
@@ -92,5 +105,5 @@ def _saved_kinds(state: Mapping[str, Any]) -> dict[str, str]:
         if match := _SAVED_KEY.fullmatch(str(key)):
             if match[2].upper() not in KINDS or int(match[3]) != VERSION:
                 raise ValueError(f"quantize: {key} was saved in a newer format; upgrade froog to read it")
-            kinds[match[1] or ""] = match[2].upper()
+            kinds[match[1]] = match[2].upper()
     return kinds
