@@ -52,3 +52,14 @@ def test_char_gpt(example, tmp_path):
     output = example("char_gpt", "text.txt", "--steps", "80")
     first, last = map(float, re.findall(r"loss ([\d.]+)", output))
     assert last < first / 5 and output.count("frog") > 3
+
+
+def test_digits_in_c(example):
+    assert accuracy(example("digits_in_c", "--epochs", "2")) > 92
+
+
+def test_onnx_finetune(example):
+    need("onnx")
+    output = example("onnx_finetune", "--steps", "8")
+    first, last = map(float, re.findall(r"\d\.\d+", output))
+    assert last < first / 2 and re.findall(r"(\w+): ", output) == ["billing", "bug"]

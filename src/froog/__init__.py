@@ -184,6 +184,7 @@ if TYPE_CHECKING:
     import froog.distributed as distributed  # noqa: F401
     import froog.trees as trees  # noqa: F401
     from froog import data, gpu, gradcheck, gradient, models, nn, ops, optim, utils
+    from froog.exporting import export
     from froog.formats import load, save
     from froog.gpu import (
         Device,
@@ -247,17 +248,22 @@ __all__ = [
     "sqrt", "exp", "expm1", "log", "log1p", "sin", "cos", "tanh", "sigmoid", "erf", "relu", "rsqrt", "log2",
     "log10", "tan", "asin", "acos", "atan", "sinh", "cosh", "asinh", "acosh", "atanh", "atan2", "hypot",
     "logaddexp",
-    # loaded on first use; `distributed` and `trees` are too, but a star import should not start them
+    # loaded on first use; `distributed`, `onnx` and `trees` are too, but a star import should not start them
     "data", "gpu", "gradcheck", "gradient", "models", "nn", "ops", "optim", "utils",
     "load", "save", "checkpoint", "grad", "jvp", "value_and_grad", "vjp", "vmap", "Device", "MetalDevice",
     "OpenCLDevice", "allocate_buffer", "download_tensor", "get_available_devices", "get_device",
     "is_buffer", "set_device", "synchronize", "upload_tensor", "cond", "fori_loop", "scan", "while_loop",
+    "export",
 ]
 
 _SUBMODULES = (
-    "data", "distributed", "gpu", "gradcheck", "gradient", "models", "nn", "ops", "optim", "trees", "utils",
+    "data", "distributed", "gpu", "gradcheck", "gradient", "models", "nn", "onnx", "ops", "optim", "trees",
+    "utils",
 )
 _DEFINED_IN = {
+    "exporting": (
+        "export",
+    ),
     "formats": (
         "load", "save",
     ),

@@ -14,7 +14,7 @@ import froog
 from froog.cli.common import explain, fail, notice
 from froog.core.devices import DeviceError
 
-_COMMANDS = ("train", "classify", "chat", "generate", "finetune", "devices")
+_COMMANDS = ("train", "classify", "chat", "generate", "finetune", "export", "devices")
 
 
 def main(argv: Sequence[str] | None = None) -> int:

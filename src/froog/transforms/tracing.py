@@ -37,11 +37,13 @@ APPLICATIONS = ("cli", "models", "trees")  # written on the public interface, an
 _APPLICATION_FOLDERS = tuple(_PACKAGE + name for name in APPLICATIONS)
 
 
+def is_users(file: str) -> bool:
+    return not file.startswith(_PLUMBING) or file.startswith(_APPLICATION_FOLDERS)
+
+
 def user_frame() -> FrameType:
     frame: Any = sys._getframe(1)
-    while frame.f_back and (file := frame.f_code.co_filename).startswith(_PLUMBING):
-        if file.startswith(_APPLICATION_FOLDERS):
-            break
+    while frame.f_back and not is_users(frame.f_code.co_filename):
         frame = frame.f_back
     return frame
 

@@ -21,6 +21,4 @@ from froog.onnx.operators import (  # noqa: F401 (each adds its operators to the
     sequences,
     signals,
 )
-from froog.onnx.operators.table import find
-
-__all__ = ["find"]
+from froog.onnx.operators.table import find  # noqa: F401
