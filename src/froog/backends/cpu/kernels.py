@@ -16,16 +16,10 @@ from froog.core.dtypes import DType, is_float
 from froog.core.records import Op
 from froog.support.strides import CHANNELS_LAST
 
-_TILES = (
-    "math.h",
-    "tile.h",
-    "lanes.h",
-    "matmul.c",
-    "conv.c",
-    "winograd.c",
-    "winograd_weight.c",
-    "depthwise.c",
-)
+# Two libraries, so that a program without convolutions does not wait for them to compile.
+_HEADERS = ("math.h", "tile.h", "lanes.h", "eights.h")
+_MATRICES = (*_HEADERS, "matmul.c")
+_FILTERS = (*_HEADERS, "conv.c", "winograd.c", "winograd_weight.c", "depthwise.c")
 _ROW_MAJOR = (0, 1, 2, 3)
 _CONVOLUTION = Layout([CHANNELS_LAST, _ROW_MAJOR], [CHANNELS_LAST], epilogue=True)
 _WINOGRAD = Layout([CHANNELS_LAST, _ROW_MAJOR, _ROW_MAJOR], [CHANNELS_LAST], epilogue=True)
@@ -37,8 +31,8 @@ def _tiles(
     op: Op, function: str, layout: Layout, arguments: Callable[[Call, DType], handwritten.Arguments]
 ) -> HeavyKernel:
     def launches(call: Call, walker: Walker) -> list[Launch]:
-        dtype = call.outputs[0].storage.dtype
-        return [handwritten.launch(call, Library(_TILES, dtype), function, arguments(call, dtype))]
+        dtype, files = call.outputs[0].storage.dtype, _MATRICES if op in (B.PACK, B.MATMUL) else _FILTERS
+        return [handwritten.launch(call, Library(files, dtype), function, arguments(call, dtype))]
 
     return HeavyKernel([op], layout=layout, launches=launches)
 
