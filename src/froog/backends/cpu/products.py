@@ -59,6 +59,15 @@ def _is_large_and_transposed(b: Node) -> bool:
     return is_large and b.op is P.permute and base(b).op is INPUT
 
 
+def _is_worth_packing(matrix: Node, build: Builder) -> bool:
+    """Even for a vector: it does not change, as in a loop, and stays in the cache."""
+    return (
+        base(matrix) in build.frozen
+        and dtypes.is_float(matrix.dtype)
+        and 256 <= matrix.size < _UNCACHED_CELLS
+    )
+
+
 def _is_transposed(a: Node) -> bool:
     """As in a weight's gradient, whose other operand is as large as the activations."""
     return a.op is P.permute and a.params["axes"][-1] != len(a.shape) - 1
@@ -67,7 +76,11 @@ def _is_transposed(a: Node) -> bool:
 def rewrite_matmul(call: Node, build: Builder) -> Node:
     a, b = call.inputs
     (*batch, rows, columns), stored = call.shape, as_stored(b, build)
-    if rows == 1 and not _is_large_and_transposed(stored) or columns == 1 or not dtypes.is_float(call.dtype):
+    if columns == 1 < rows and _is_worth_packing(a, build):
+        return build.swap(build.op(P.matmul, build.swap(b), build.swap(a)))
+    packs_anyway = _is_worth_packing(b, build)
+    is_vector = rows == 1 and not (packs_anyway or _is_large_and_transposed(stored)) or columns == 1
+    if is_vector or not dtypes.is_float(call.dtype):
         # Each cell of the matrix is used once, so packing it would cost more than the product.
         space = (*batch, rows, a.shape[-1], columns)
         a = build.op(P.broadcast, build.op(P.reshape, a, shape=(*a.shape, 1)), shape=space)
@@ -76,7 +89,7 @@ def rewrite_matmul(call: Node, build: Builder) -> Node:
             P.reshape, build.op(P.sum, build.op(P.multiply, a, b), axes=(len(space) - 2,)), shape=call.shape
         )
     if base(stored) in build.frozen:  # packed once and for all, unless the copy would be wider
-        packed = rows > 1 and stored is b
+        packed = (rows > 1 or packs_anyway) and stored is b
     else:
         packed = rows > MOST_UNPACKED_ROWS and not _is_transposed(a)
     a, b = _two_batch_axes(build, a), _two_batch_axes(build, stored)
