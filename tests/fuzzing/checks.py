@@ -8,7 +8,7 @@ from unittest import mock
 import numpy as np
 
 import froog
-from froog.backends import cpu
+from froog.backends import cpu, family
 from froog.core import devices, dispatch, dtypes
 from fuzzing.generator import FLOATS, INTEGERS, generate
 from fuzzing.oracles import OPERATIONS, Reference, Shaken, tensor
@@ -63,6 +63,11 @@ def _eagerly(programs, device):
         return results(programs, device)
 
 
+def _with_generic_kernels(programs, device):
+    with mock.patch.object(family, "_OWN_SIZES", 0):
+        return results(programs, device, froog.jit)
+
+
 def _in_pytorch(programs, device):
     from fuzzing import pytorch
 
@@ -72,6 +77,7 @@ def _in_pytorch(programs, device):
 WAYS = {
     "jit": lambda programs, device: results(programs, device, froog.jit),
     "frozen": lambda programs, device: results(programs, device, froog.jit(frozen=True)),
+    "generic": _with_generic_kernels,
     "eager": _eagerly,
     "pytorch": _in_pytorch,
 }
@@ -163,7 +169,7 @@ def check(seeds, device="cpu", eager_share=10, pytorch=True):
         warnings.simplefilter("ignore")
         programs = [generate(seed, _types(device)) for seed in seeds]
         chosen = {
-            "frozen" if seeds[0] // BATCH % 3 == 2 else "jit": programs,
+            ("jit", "jit", "frozen", "jit", "generic", "frozen")[seeds[0] // BATCH % 6]: programs,
             "eager": [p for p in programs if eager_share and p.seed % eager_share == 0],
             "pytorch": [p for p in programs if pytorch and p.plain],
         }

@@ -15,7 +15,8 @@ _COMPARISONS = ("less", "less_equal", "equal")
 
 
 class Formulas:
-    def __init__(self) -> None:
+    def __init__(self, generic: bool = False) -> None:
+        self.generic = generic
         self._known: dict[Any, Expr] = {}
 
     def make(self, op: str, dtype: DType, *args: Expr, value: Any = None, index: Index | None = None) -> Expr:
@@ -28,6 +29,21 @@ class Formulas:
 
     def constant(self, value: Any, dtype: DType) -> Expr:
         return self.make("constant", dtype, value=np.asarray(value).astype(dtype))
+
+    def number(self, value: np.ndarray, dtype: DType) -> Expr:
+        """A constant that may follow from a size, like a mean's count. Generic kernels take it as one."""
+        if not self.generic or dtype.kind in "bu" or not 0 < (size := abs(float(value))) < 2**30:
+            return self.constant(value, dtype)
+        if size <= 3 and size % 0.5 == 0:  # a literal makes a power or a product cheaper
+            return self.constant(value, dtype)
+        if is_float(dtype) and dtype.itemsize <= 4:
+            bits = self.make("index", dtypes.int32, index=Index(int(np.float32(size).view(np.int32))))
+            x = self.cast(self.make("bitcast", dtypes.float32, bits), dtype)
+        elif size % 1 == 0:
+            x = self.make("index", dtype, index=Index(int(size)))
+        else:
+            return self.constant(value, dtype)
+        return self("negative", x) if value < 0 else x
 
     def cast(self, x: Expr, dtype: DType) -> Expr:
         if (x.dtype, dtype) == (dtypes.float64, dtypes.float16):

@@ -48,7 +48,7 @@ class _Group:
 
 class _Fusion:
     def __init__(self, graph: Graph, backend: Backend) -> None:
-        self.graph, self.backend, self.formulas = graph, backend, Formulas()
+        self.graph, self.backend, self.formulas = graph, backend, Formulas(graph.generic)
         self.frozen = frozen_nodes(graph)
         self.sources = materialize(graph, self.frozen, backend.most_buffers)
         self.storage = {node: Storage(node.size, node.dtype) for node in self.sources}
@@ -91,7 +91,7 @@ class _Fusion:
                 waiting.append(node)
                 continue
             yield node
-            if is_row_reduction(node):
+            if is_row_reduction(node, self.graph.generic):
                 yield from waiting
                 waiting = []
         yield from waiting
@@ -106,7 +106,7 @@ class _Fusion:
         elif node.op.kind == SEQUENTIAL:
             _SEQUENTIAL[node.op](self, node)
         elif not any(self.join(node, group) for group in self.candidates(node)):
-            size = node.inputs[0].size if is_row_reduction(node) else node.size
+            size = node.inputs[0].size if is_row_reduction(node, self.graph.generic) else node.size
             group = self.start(node, Kernel(size, line=node.line))
             joined = self.join(node, group)
             assert joined
@@ -146,7 +146,7 @@ class _Fusion:
         """The store that computes `node` at the group's positions, and the digits then reduced."""
         kernel = group.kernel
         assert kernel is not None
-        if is_row_reduction(node):
+        if is_row_reduction(node, self.graph.generic):
             (x,), axes = node.inputs, node.params["axes"]
             if x.size != kernel.size or group.call or group.updates:
                 raise Conflict
@@ -178,7 +178,9 @@ class _Fusion:
         rows = kernel.size // length
         return (
             sum(store.per_column for store in kernel.stores) < self.backend.most_column_sums
-            and not self.graph.eager  # whose kernels cannot know how many sums a thread will hold
+            and not (
+                self.graph.eager or self.graph.generic
+            )  # whose kernels cannot know how many sums a thread will hold
             and node.op is P.sum
             and is_float(node.dtype)
             and node.dtype.itemsize <= 4

@@ -6,6 +6,7 @@ split and merge digits, so they cost nothing; a division that does not come out 
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -108,6 +109,7 @@ def unclamped(index: Index, size: int) -> Index:
     return plain if plain.within(size) else index
 
 
+@functools.lru_cache(maxsize=1024)
 def unravel(flat: Index, shape: Shape, order: Sequence[int]) -> tuple[Index, ...]:
     """The index on each axis of cell number `flat`, when the axes run in `order`."""
     cell = [Index()] * len(shape)

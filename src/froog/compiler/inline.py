@@ -43,7 +43,7 @@ def inline(plan: Plan, frozen: Collection[int], planner: Planner) -> Plan:
         if isinstance(step, Call) and step.op in _STEPS:
             preparing, running = _STEPS[step.op](step, planner)
             fixed = {plan.inputs[slot].storage for slot in frozen}.union(*(x.writes() for x in setup))
-            sooner = _needing_only(preparing, fixed)  # they leave the loop around this one too
+            sooner = _needing_only(preparing, fixed) if frozen else []  # they leave an outer loop too
             setup += sooner
             steps += [x for x in preparing if x not in sooner] + running
         else:

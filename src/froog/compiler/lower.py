@@ -37,9 +37,17 @@ def address(node: Node, cell: Cell) -> Index:
     return ix.combine(cell, strides_of(node))
 
 
-def is_row_reduction(node: Node) -> bool:
-    """Reductions over a few cells, such as a pooling window, are written out as plain formulas instead."""
-    return node.op.kind == REDUCTION and node.inputs[0].size > 9 * node.size
+def is_row_reduction(node: Node, generic: bool = False) -> bool:
+    """Reductions over a few cells, such as a pooling window, are written out as plain formulas instead.
+
+    Generic kernels do that for windows only: any other count may be another in the next call.
+    """
+    if node.op.kind != REDUCTION:
+        return False
+    (x,) = node.inputs
+    while x.is_view and x.op not in (P.windows, TAPS):
+        (x,) = x.inputs
+    return node.inputs[0].size > 9 * node.size or generic and not x.is_view
 
 
 class Lowering:
@@ -82,7 +90,7 @@ class Lowering:
     def compute(self, node: Node, cell: Cell) -> Expr:
         f, op, params = self.f, node.op, node.params
         if op is CONSTANT:
-            return f.constant(params["value"], node.dtype)
+            return f.number(params["value"], node.dtype)
         if op is P.iota:
             return f.make("index", node.dtype, index=cell[0])
         if op is P.pad:

@@ -14,8 +14,8 @@ ALIGNMENT = 256  # bytes; enough for every vector unit, vendor library and buffe
 
 def plan_memory(plan: Plan, updates: dict[int, int], smallest_cell: int = 1) -> Plan:
     assign_slots(plan, updates)
-    _overwrite_dying(plan)
-    plan.arena_bytes = _fill_arena(plan, smallest_cell)
+    overwrite_dying(plan)
+    plan.arena_bytes = fill_arena(plan, smallest_cell)
     return plan
 
 
@@ -69,7 +69,7 @@ def _read_in_order(step: Step, kernel: Kernel, old: Storage) -> bool:
     return all(expr.index == ix.position(kernel.size) for expr in kernel.expressions() if expr.value is old)
 
 
-def _overwrite_dying(plan: Plan) -> None:
+def overwrite_dying(plan: Plan) -> None:
     """Write a result over an operand that nothing needs any more, such as the logits' gradient over them."""
     lives, outermost = lifetimes(plan.setup + plan.steps), set(plan.steps)
     temporary = {
@@ -124,7 +124,7 @@ def lifetimes(steps: list[Step]) -> dict[Storage, list[int]]:
     return lives
 
 
-def _fill_arena(plan: Plan, smallest_cell: int) -> int:
+def fill_arena(plan: Plan, smallest_cell: int) -> int:
     """Largest first, each storage takes the lowest stretch that is free for all of its life."""
     steps = every_step(plan.setup + plan.steps)
     lives = {x: life for x, life in lifetimes(plan.setup + plan.steps).items() if x.slot is None}

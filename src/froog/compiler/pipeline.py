@@ -2,7 +2,8 @@
 
 import gc
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 
 from froog.compiler import verify
@@ -18,25 +19,35 @@ from froog.compiler.narrow import narrow
 from froog.compiler.plan import Plan
 from froog.compiler.siblings import side_by_side
 from froog.compiler.simplify import simplify, transpose_products
+from froog.compiler.sink import sink
 from froog.transforms.graph import Graph
 
 
 def compile_graph(graph: Graph, backend: Backend) -> Plan:
+    with without_collection():
+        plan = plan_memory(steps_of(graph, backend), graph.updates, backend.smallest_cell)
+    plan.eager = graph.eager
+    return plan
+
+
+@contextmanager
+def without_collection() -> Iterator[None]:
+    """Python's collector would walk the growing graph again and again, and find nothing to free."""
     was_collecting = gc.isenabled()
     try:
-        gc.disable()  # it would walk the growing graph again and again, and find nothing to free
-        plan = plan_memory(_steps(graph, backend), graph.updates, backend.smallest_cell)
-        plan.eager = graph.eager
-        return plan
+        gc.disable()
+        yield
     finally:
         if was_collecting:
             gc.enable()
 
 
-def _steps(graph: Graph, backend: Backend) -> Plan:
+def steps_of(graph: Graph, backend: Backend) -> Plan:
+    """A plan in which each storage still has memory of its own."""
     passes: dict[str, Callable[[Graph], Graph]] = {
         "expand": lambda graph: expand(graph, backend.offers),
         "narrow": narrow,
+        "sink": sink,
         "transpose_products": transpose_products,
         "join_products": lambda graph: join_products(graph, backend.products_have_epilogues),
         "simplify": lambda graph: simplify(graph, backend.rewrite),
@@ -49,7 +60,8 @@ def _steps(graph: Graph, backend: Backend) -> Plan:
     for name, transform in passes.items():
         graph = verify.checked(name, transform, graph) if verifying else transform(graph)
     plan = backend.schedule(fuse(graph, backend))
-    plan = inline(plan, graph.frozen, lambda body: _steps(replace(body, eager=graph.eager), backend))
+    manner = {"eager": graph.eager, "generic": graph.generic}
+    plan = inline(plan, graph.frozen, lambda body: steps_of(replace(body, **manner), backend))
     if verifying:
         verify.check_plan(plan)
     return plan

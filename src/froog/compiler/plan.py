@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,6 +11,7 @@ from froog.compiler.index import Atom, Index, digit
 from froog.core.dtypes import DType
 from froog.core.records import HEAVY, Op
 from froog.core.shapes import Shape
+from froog.transforms.graph import hashable
 
 
 @dataclass(eq=False)
@@ -176,6 +177,49 @@ def every_step(steps: Iterable[Step]) -> list[Step]:
     ]
 
 
+def outline(step: Step) -> tuple[Any, list[Storage]]:
+    """A key that is equal for steps that do the same on other memory, and the storages in its order."""
+    numbers: dict[Any, int] = {}
+    storages: dict[Storage, int] = {}
+
+    def memory(storage: Storage) -> Any:
+        return storages.setdefault(storage, len(storages)), storage.dtype
+
+    def index(at: Index | None) -> Any:
+        if at is None or all(atom.of is None for atom, _ in at.terms):
+            return at
+        inner = (numbers[x.of] if x.kind == "value" else index(x.of) for x, _ in at.terms)
+        return at.offset, *((*atom[:3], of, weight) for (atom, weight), of in zip(at.terms, inner))
+
+    form: list[Any] = []
+    if isinstance(step, Call):
+        form += step.op, *((name, hashable(x)) for name, x in step.params.items() if name != "layout")
+        form += [(memory(x.storage), x.shape, x.strides, x.offset) for x in step.inputs + step.outputs]
+    if kernel := step if isinstance(step, Kernel) else step.epilogue:
+        form += kernel.size, kernel.kind, kernel.reduced
+        for x in kernel.expressions():
+            numbers[x], value = len(numbers), memory(x.value) if x.op == "load" else hashable(x.value)
+            form.append((x.op, x.dtype, value, index(x.index), *map(numbers.get, x.args)))
+        for y in kernel.stores:
+            form.append((memory(y.storage), index(y.index), numbers[y.value], y.per_row, y.add, y.per_column))
+    return tuple(form), list(storages)
+
+
+class Arena:
+    """Working memory, which programs that never run at the same time can share."""
+
+    def __init__(self) -> None:
+        self.memory: Any = None
+        self.nbytes = -1
+
+    def at_least(self, nbytes: int, allocate: Callable[[int], Any], growth: float = 1.0) -> Any:
+        """Programs that hold on to the memory ask for some `growth`, so that few blocks serve them all."""
+        if nbytes > self.nbytes:
+            nbytes = max(nbytes, int(self.nbytes * growth))
+            self.memory, self.nbytes = allocate(nbytes), nbytes
+        return self.memory
+
+
 @dataclass
 class Plan:
     """Slots number the caller's buffers: the inputs, then the outputs that do not overwrite an input.
@@ -190,6 +234,8 @@ class Plan:
     steps: list[Step]
     arena_bytes: int = 0
     eager: bool = False
+    generic: bool = False  # kernels take sizes as arguments, as they do in any eager plan
+    arena: Arena = field(default_factory=Arena)
 
 
 def reachable(roots: Iterable[Expr]) -> list[Expr]:

@@ -8,8 +8,6 @@ from collections.abc import Callable, Collection
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from froog.compiler.views import STRIDED
 from froog.core import dtypes, shapes
 from froog.core import primitives as P
@@ -21,7 +19,7 @@ from froog.core.records import (
     Op,
 )
 from froog.core.shapes import Shape
-from froog.transforms.graph import CONSTANT, PICK, TAPS, Graph, Node, constant
+from froog.transforms.graph import CONSTANT, PICK, TAPS, Graph, Node, constant, hashable
 
 Rewrite = Callable[[Node, "Builder"], Node | None]
 _SEVERAL = Op("several", "given")  # never reaches a graph: each PICK of it becomes one of its inputs
@@ -42,7 +40,7 @@ class Builder:
         if node.op.effect in (FENCES, CALLS_PYTHON):
             self.nodes.append(node)
             return node
-        params = tuple((name, _hashable(value)) for name, value in sorted(node.params.items()))
+        params = tuple((name, hashable(value)) for name, value in sorted(node.params.items()))
         key = (node.op, node.inputs, node.shape, node.dtype, params)
         if key not in self._known:
             simpler = _fold(self, node) or _RULES.get(node.op, lambda *_: None)(self, node)
@@ -75,11 +73,6 @@ class Builder:
 def simplify(graph: Graph, rewrite: Rewrite) -> Graph:
     builder = Builder(rewrite, {graph.inputs[slot] for slot in graph.frozen})
     return graph.rewritten(builder.add, builder.nodes).pruned()
-
-
-def _hashable(value: Any) -> Any:
-    """Floats go by their bits, so that 0.0 and -0.0 stay apart and NaN equals itself."""
-    return np.asarray(value).tobytes() if isinstance(value, (float, np.ndarray)) else value
 
 
 def _swapped(rank: int) -> Shape:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 from froog.core import primitives as P
@@ -31,7 +32,11 @@ def moved(op: Op, params: dict[str, Any], shape: Shape, strides: Shape) -> tuple
         return strides[:lead] + jumps + strides[lead:], 0
     if op is not P.reshape:
         return None
-    after = params["shape"]
+    return _reshaped(shape, strides, params["shape"])
+
+
+@functools.lru_cache(maxsize=4096)
+def _reshaped(shape: Shape, strides: Shape, after: Shape) -> tuple[Shape, int] | None:
     if 0 in after:
         return S.dense(after), 0
     result = [0] * len(after)

@@ -68,6 +68,7 @@ class Graph:
         0  # so many of the first outputs may have their axes in any order; the rest are row-major
     )
     eager: bool = False  # one primitive, whose kernels take sizes as arguments
+    generic: bool = False  # its kernels should serve other sizes too, so even constants are arguments
 
     def rewritten(self, rewrite: Callable[[Node], Node], nodes: list[Node]) -> Graph:
         """Pass each node, on its new inputs, to `rewrite`, which appends what it makes to `nodes`."""
@@ -91,6 +92,11 @@ class Graph:
 def constant(value: Any, shape: Shape, dtype: DType) -> Node:
     """A tensor with one value in every cell."""
     return Node(CONSTANT, (), shape, dtype, {"value": np.asarray(value).astype(dtype).reshape(())})
+
+
+def hashable(value: Any) -> Any:
+    """Of a parameter. Floats go by their bits, so that 0.0 and -0.0 stay apart and NaN equals itself."""
+    return np.asarray(value).tobytes() if isinstance(value, (float, np.ndarray)) else value
 
 
 def picks(call: Node) -> list[Node]:

@@ -29,6 +29,7 @@ from froog.core.tensor import Tensor, wrap
 from froog.support import nesting
 from froog.support import strides as S
 from froog.transforms.graph import INPUT, Graph, Node, constant, picks
+from froog.transforms.modes import in_force
 from froog.transforms.unrolling import Unrolling
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
@@ -191,6 +192,10 @@ class Tracer(Mode):
         node = Node(primitive, tuple(sources), shape, dtype, params, line)
         self._unrolling.notice(node, frame, len(self.inputs) - len(self.constants) - len(self.producers))
         return self._add(node, device)
+
+
+def is_tracing() -> bool:
+    return any(isinstance(mode, Tracer) for mode in in_force())
 
 
 class Traced(NamedTuple):

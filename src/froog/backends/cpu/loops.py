@@ -6,6 +6,7 @@ import math
 from contextlib import ExitStack
 
 from froog.backends.cpu.native import Launch
+from froog.backends.cpu.remembered import remembered
 from froog.compiler.index import Atom, digit, position
 from froog.compiler.plan import Expr, Kernel, Storage
 from froog.compiler.render import Dialect, Writer, combined, identity
@@ -46,6 +47,10 @@ class _Function(Writer):
     def offset(self, number: int) -> str:
         return self.argument(number) if number > 32 else self.size(number)
 
+    def count(self, number: int) -> str:
+        """Like `size`, but generic text is the same for 1 too."""
+        return self.argument(number) if self.generic else str(number)
+
     def buffer(self, storage: Storage) -> str:
         """A weight and its update are the same memory, and so one pointer."""
         twins = (other for other in self.buffers if other.slot is not None and other.slot == storage.slot)
@@ -62,7 +67,7 @@ class _Function(Writer):
         """Split the task's number into `counters`, outermost first, and return the number of tasks."""
         rest = "task"
         for name, count in reversed(counters[1:]):
-            size = self.size(count)
+            size = self.count(count)
             self.write(f"const int64_t {name} = {rest} % {size};")
             rest += f" / {size}"
         if counters:
@@ -103,6 +108,7 @@ class _Function(Writer):
         return self.finish("const Job *job, int64_t begin, int64_t end, void *scratch", head, tasks, shared)
 
 
+@remembered
 def render(kernel: Kernel, generic: bool) -> list[Launch]:
     if kernel.kind == "map":
         return [_map(kernel, generic)]
@@ -110,12 +116,12 @@ def render(kernel: Kernel, generic: bool) -> list[Launch]:
     return [rows.walk(), _Rows(kernel, generic).combine_parts()] if rows.parts > 1 else [rows.walk()]
 
 
-def _crossing(kernel: Kernel, outer: list[Atom], inner: Atom) -> Atom | None:
+def _crossing(kernel: Kernel, outer: list[Atom], inner: Atom, generic: bool) -> Atom | None:
     """The loop along which a transposed operand lies in memory, if `inner` leaps from line to line in it."""
     for load in kernel.expressions():
-        if load.op == "load" and load.index and inner.size > _TURN_BLOCK[1]:
+        if load.op == "load" and load.index and (generic or inner.size > _TURN_BLOCK[1]):
             steps = {atom.stride: weight for atom, weight in load.index.terms if atom.kind == "digit"}
-            if steps.get(1, 0) >= _LANES:
+            if steps.get(1, 0) >= (2 if generic else _LANES):
                 return next((loop for loop in outer if steps.get(loop.stride) == 1), None)
     return None
 
@@ -125,9 +131,12 @@ def _map(kernel: Kernel, generic: bool) -> Launch:
     f = _Function(kernel, [*outer, inner], generic)
     # The loops within a task, outermost first, with the length of its piece of each. None is all of it.
     within: dict[Atom, int | None] = {inner: _MAP_BLOCK if inner.size > _MAP_BLOCK or not outer else None}
-    if crossing := _crossing(kernel, outer, inner):
+    if crossing := _crossing(kernel, outer, inner, generic):
         outer.remove(crossing)
         within = dict(zip((crossing, inner), _TURN_BLOCK))
+    elif generic:  # every loop is cut into pieces, so that the text is the same whatever their lengths
+        within = {loop: max(1, _MAP_BLOCK // loop.stride) for loop in (*outer, inner)}
+        outer = []
     while len(outer) > 1 and outer[-1].stride * outer[-1].size <= _MAP_BLOCK and not crossing:
         within = {outer.pop(): None, **within}
     counters = [(f.loops[loop], loop.size) for loop in outer]
@@ -137,7 +146,9 @@ def _map(kernel: Kernel, generic: bool) -> Launch:
         for loop, length in within.items():
             name = f.loops[loop]
             first, last = (
-                f.piece(name, f"{name}_block", loop.size, length) if length else (0, f.size(loop.size))
+                f.piece(name, f"{name}_block", loop.size, f.count(length))
+                if length
+                else (0, f.size(loop.size))
             )
             nest.enter_context(f.counted(name, first, last, vectorised=loop is inner))
         f.store(kernel.stores)
@@ -152,6 +163,11 @@ class _Epilogue(_Function):
 
 def epilogue(kernel: Kernel, columns: int, dtype: DType) -> Launch:
     """Cellwise work on a block of a product's result, while that is still in the cache."""
+    return _epilogue(kernel, columns, dtype)[0]
+
+
+@remembered
+def _epilogue(kernel: Kernel, columns: int, dtype: DType) -> list[Launch]:
     down, across = digit(columns, kernel.size // columns), digit(1, columns)
     f = _Epilogue(kernel, [down, across], generic=True)
     with f.counted(f.loops[down], "row", "row + rows"):
@@ -170,7 +186,7 @@ def epilogue(kernel: Kernel, columns: int, dtype: DType) -> Launch:
     cell_for_cell = [x.value for x in f.expressions if x.op == "load" and x.index == everywhere]
     streams = {f.buffer(storage) for storage in cell_for_cell + kernel.writes() if storage.dtype == dtype}
     launch.streams = sum(1 << number for number, name in enumerate(f.buffers.values()) if name in streams)
-    return launch
+    return [launch]
 
 
 class _Rows(_Function):
@@ -191,7 +207,7 @@ class _Rows(_Function):
         }
         self.counters = [(self.loops[loop], loop.size) for loop in loops[:-1] if loop not in self.reduced]
         if self.along:
-            self.lanes = _LANES if kernel.kind == "reduce" and self.inner.size >= _LANES else 1
+            self.lanes = _LANES if kernel.kind == "reduce" and (generic or self.inner.size >= _LANES) else 1
         else:
             # Tall ones are shared out by parts instead, so that each thread reads memory front to back.
             widest = _COLUMN_BLOCK * (8 if kernel.kind == "reduce" and kernel.row_length >= 512 else 1)

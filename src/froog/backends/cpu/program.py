@@ -104,7 +104,7 @@ class _Table:
 class CpuProgram(Program):
     def __init__(self, plan: Plan) -> None:
         self.plan, self.threads, self.native_run = plan, threads.count(), native.runtime().froog_run
-        walker = CpuWalker(plan.eager)
+        walker = CpuWalker(plan.eager or plan.generic)
         self.work = walker.walk(plan.steps)
         setup, steps = launches_of(walker.walk(plan.setup)), launches_of(self.work)
         launches = [launch for launch in every_launch(setup + steps) if isinstance(launch, Launch)]
@@ -115,7 +115,9 @@ class CpuProgram(Program):
         shared = max((x.shared for x in launches), default=0)
         self.workspace = native.ERROR_BYTES + self.threads * self.scratch + shared
         self.setup, self.steps = self.tables(setup), self.tables(steps)
-        self.arena = None if plan.eager and plan.arena_bytes else aligned_bytes(plan.arena_bytes)
+        self.is_transient = plan.eager and plan.arena_bytes > 0  # then each run has an arena of its own
+        if not self.is_transient:
+            plan.arena.at_least(plan.arena_bytes, aligned_bytes)
 
     def tables(self, launches: list[Any]) -> list[Any]:
         """Tables, host calls, and for each loop that calls Python a pair of it and its own tables."""
@@ -127,11 +129,11 @@ class CpuProgram(Program):
         return found
 
     def run(self, buffers: Sequence[np.ndarray]) -> None:
-        arena = aligned_bytes(self.plan.arena_bytes) if self.arena is None else self.arena
+        arena = aligned_bytes(self.plan.arena_bytes) if self.is_transient else self.plan.arena.memory
         self.perform(self.steps, buffers, arena)
 
     def prepare(self, buffers: Sequence[np.ndarray]) -> None:
-        self.perform(self.setup, buffers, self.arena)
+        self.perform(self.setup, buffers, self.plan.arena.memory)
 
     def perform(self, tables: list[Any], buffers: Sequence[np.ndarray], arena: Any) -> None:
         for table in tables:
@@ -151,15 +153,16 @@ class CpuProgram(Program):
 
     def times(self, buffers: Sequence[np.ndarray]) -> list[float]:
         seconds: dict[Any, float] = {}
+        arena = self.plan.arena.memory
         for table in self.steps:
             if type(table) is _Table:
                 clock, space = np.zeros(len(table.launches)), _workspace.at_least(self.workspace)
                 run = lambda arrays: native.runtime().froog_time(arrays, pointer(clock))  # noqa: B023, E731
-                table.finish(run((table.code, space, self.arena, *buffers)), run, space, self.arena, *buffers)
+                table.finish(run((table.code, space, arena, *buffers)), run, space, arena, *buffers)
                 seconds.update(zip(table.launches, clock.tolist()))
             else:
                 start = time.perf_counter()
-                self.perform([table], buffers, self.arena)
+                self.perform([table], buffers, arena)
                 seconds[table if type(table) is HostCall else table[0]] = time.perf_counter() - start
         repeats = [x for x in every_launch(launches_of(self.work)) if isinstance(x, Repeat)]
         work = self.work + [inner for repeat in repeats for inner in repeat.work]

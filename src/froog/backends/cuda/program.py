@@ -32,7 +32,7 @@ class CudaProgram(Program):
 
     def __init__(self, backend: CudaDevice, plan: Plan) -> None:
         self.backend, self.gpu = backend, backend.gpu
-        walker = LoopWalker(backend, plan.eager)
+        walker = LoopWalker(backend, plan.eager or plan.generic)
         self.work = walker.walk(plan.steps)
         self.setup, self.operations = launches_of(walker.walk(plan.setup)), launches_of(self.work)
         every = self.setup + self.operations
@@ -113,7 +113,7 @@ class Replay(CudaProgram):
 
     def __init__(self, backend: CudaDevice, plan: Plan) -> None:
         super().__init__(backend, plan)
-        self._arena = backend.reserve(self.arena_bytes)
+        self._arena = backend.share(plan.arena, self.arena_bytes)
         self._staging = Staging(backend)
         self._direct = self.used
         self._graphs: dict[Any, list[Callable[[], None]]] = {}  # empty for addresses that came only once

@@ -14,7 +14,7 @@ from froog.backends.gpu.launch import Target
 from froog.backends.gpu.memory import Allocation, Pool, span
 from froog.backends.walker import HostCall
 from froog.compiler.interface import Backend, DeviceBuffer
-from froog.compiler.plan import View
+from froog.compiler.plan import Arena, View
 from froog.core.devices import DeviceError
 from froog.core.dtypes import DType
 from froog.core.shapes import Buffer, Shape
@@ -75,6 +75,10 @@ class GpuBackend(Backend):
                 f"{self.pool.largest:,}; use smaller tensors or batches, or another device"
             )
         return self.pool.take(nbytes)
+
+    def share(self, arena: Arena, nbytes: int) -> Allocation:
+        """Memory that a program may keep. It grows in leaps only while there is plenty."""
+        return arena.at_least(nbytes, self.reserve, 1.5 if nbytes < self.pool.largest // 8 else 1.0)
 
     def peak_bytes(self) -> int:
         """The most memory that froog has held at once."""

@@ -82,7 +82,7 @@ class _Compiled:
 
     def __init__(self, backend: CommandBackend, plan: Plan, vectors: bool) -> None:
         self.backend, self.plan = backend, plan
-        walker = BundlingWalker(backend.target, plan.eager, vectors)
+        walker = BundlingWalker(backend.target, plan.eager or plan.generic, vectors)
         self.work = walker.walk(plan.steps)
         setup, steps = launches_of(walker.walk(plan.setup)), launches_of(self.work)
         self.launches = [launch for launch in every_launch(setup + steps) if isinstance(launch, Launch)]
@@ -188,8 +188,10 @@ class GpuProgram(Program):
                 break
         arena = self.arena
         if compiled.arena_bytes > (arena.nbytes if arena else 0):
-            arena = backend.reserve(compiled.arena_bytes)
-            if not self.plan.eager:
+            if self.plan.eager:
+                arena = backend.reserve(compiled.arena_bytes)
+            else:
+                arena = backend.share(self.plan.arena, compiled.arena_bytes)
                 outgrown, self.arena = self.arena, arena
                 if outgrown:  # what the setup left there is gone
                     self.perform(compiled.setup, compiled, buffers, arena)

@@ -19,8 +19,8 @@ from froog.support import nesting
 from froog.transforms.batching import Batched
 from froog.transforms.control import traced
 from froog.transforms.control.values import Carry, Nest, as_tensor, device_of, truth
-from froog.transforms.modes import in_force, snapshot
-from froog.transforms.tracing import Tracer
+from froog.transforms.modes import snapshot
+from froog.transforms.tracing import is_tracing
 
 Function = Callable[..., Any]
 Tensors = list[Tensor]
@@ -143,7 +143,7 @@ def run_scan(
     if not length:  # only the body can tell the shapes of the empty stacks
         _, ys = step(state, [x._filled(0, x.shape[1:]) for x in xs])
         return state, [y._filled(0, (0, *y.shape)) for y in ys]
-    if _is_tracing():
+    if is_tracing():
         return traced.scan(name, step, state, xs, length, reverse)
     order, columns, rounds = slice(None, None, -1 if reverse else 1), [unstack(x) for x in xs], []
     for i in range(length)[order]:
@@ -153,7 +153,7 @@ def run_scan(
 
 
 def run_while(name: str, holds: Function, step: Function, state: Tensors) -> Tensors:
-    if _is_tracing():
+    if is_tracing():
         return traced.while_loop(name, holds, step, state)
     while _for_any_example(going := holds(state)):
         state = run_cond(going, functools.partial(step, state), functools.partial(_held, state))
@@ -161,13 +161,9 @@ def run_while(name: str, holds: Function, step: Function, state: Tensors) -> Ten
 
 
 def run_cond(pred: Tensor, true_fun: Function, false_fun: Function) -> Tensors:
-    if _is_tracing() or type(pred._buffer) is Batched:  # under `vmap`, examples may go different ways
+    if is_tracing() or type(pred._buffer) is Batched:  # under `vmap`, examples may go different ways
         return traced.cond(pred, true_fun, false_fun)
     return true_fun() if pred else false_fun()
-
-
-def _is_tracing() -> bool:
-    return any(isinstance(mode, Tracer) for mode in in_force())
 
 
 def _for_any_example(pred: Tensor) -> bool:

@@ -53,7 +53,7 @@ def scan(
     with body.tracing():
         state = [body.variable(x) for x in init]
         rows = [Row(body.variable(x, x.requires_grad, row=True), x) for x in xs]
-        after, ys = step(state, [row.variable for row in rows])
+        after, ys = map(_read, step(state, [row.variable for row in rows]))
     rows += _keys_for_rounds(body, length, reverse)
     carries = [Carried(*each) for each in zip(state, init, after)]
     # What is only passed on, as weights may be, is no carry: the backward pass would keep a copy a round.
@@ -152,8 +152,8 @@ def while_loop(name: str, holds: Callable[..., Any], step: Callable[..., Any], i
     body, init = Body(name, repeats=True), [holds(init), *init]
     with body.tracing():
         state = [body.variable(x) for x in init]
-        after = step(state[1:])
-        after = [holds(after), *after, *(_next_keys(key) for key, _ in body.keys)]
+        after = _read(step(state[1:]))
+        after = [snapshot(holds(after)), *after, *(_next_keys(key) for key, _ in body.keys)]
     state += [key for key, _ in body.keys]
     keys = [produced(keys, keys.shape, key.dtype, key.device).reshape(key.shape) for key, keys in body.keys]
     return _while(body, [Carried(*each) for each in zip(state, init + keys, after)])[1 : len(init)]
@@ -211,7 +211,7 @@ def cond(pred: Tensor, true_fun: Callable[[], Tensors], false_fun: Callable[[], 
     bodies, results = [Body("cond", repeats=False) for _ in range(2)], []
     for body, function in zip(bodies, (true_fun, false_fun)):
         with body.tracing():
-            results.append(function())
+            results.append(_read(function()))
     return _cond(pred, bodies, results)
 
 
@@ -254,6 +254,11 @@ def _run(primitive: Primitive, inputs: Tensors, results: Tensors, **params: Any)
 def _attach(values: Tensors, inputs: Sequence[Tensor], pullback: Callable[[Gradients], Gradients]) -> Tensors:
     followed = context.recording and any(x.requires_grad for x in inputs)
     return batching.attach(values, inputs, pullback) if followed else values
+
+
+def _read(results: Tensors) -> Tensors:
+    """A function may hand back a tensor from outside without having looked at it."""
+    return [*map(snapshot, results)]
 
 
 def _device(tensors: Tensors) -> str:
