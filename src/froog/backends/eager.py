@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -54,22 +55,30 @@ def run(primitive: Primitive, buffers: Sequence[Buffer], params: dict[str, Any])
     if primitive in views.STRIDED and (view := _view(primitive, first.shape, first.strides, *params.items())):
         shape, strides, offset = view
         return DeviceBuffer(backend, first.allocation, shape, first.dtype, strides, first.offset + offset)
-    specs = tuple([(buffer.shape, buffer.dtype, buffer.strides) for buffer in buffers])
-    return _operation(backend, primitive, specs, *params.items())(buffers)
+    return _operation(backend, primitive, described(buffers)[1], *params.items())(buffers)
 
 
 def _on_cpu(primitive: Primitive, arrays: Sequence[np.ndarray], params: dict[str, Any]) -> Any:
     backend: Any = devices.get("cpu")
     if not backend.beats_numpy(primitive, arrays, params):
         return primitive.evaluate(arrays, params)
-    arrays = [x if x.flags.aligned else x.copy() for x in arrays]
-    specs = tuple([(x.shape, x.dtype, tuple([step // x.itemsize for step in x.strides])) for x in arrays])
+    arrays, specs = described(arrays)
     try:
         operation = _operation(backend, primitive, specs, *params.items())
     except devices.DeviceError as problem:
         backend.leave_to_numpy(problem)
         return primitive.evaluate(arrays, params)
     return operation(arrays)
+
+
+def described(buffers: Sequence[Buffer]) -> tuple[Sequence[Buffer], Any]:
+    """Buffers that kernels can read, and the shape, dtype and strides of each."""
+    if type(buffers[0]) is not np.ndarray:
+        return buffers, tuple([(x.shape, x.dtype, x.strides) for x in buffers])
+    arrays = [x if x.flags.aligned else x.copy() for x in buffers]
+    return arrays, tuple(
+        [(x.shape, x.dtype, tuple([step // x.itemsize for step in x.strides])) for x in arrays]
+    )
 
 
 @functools.lru_cache(maxsize=4096)
@@ -98,7 +107,9 @@ def _operation(backend: Backend, primitive: Primitive, specs: Any, *items: Any) 
     result = tracer.run(primitive, inputs, dict(items))
     several = isinstance(result, tuple)
     outputs = [part.node for part in (result if several else [result])]
-    plan = compile_graph(
-        Graph(tracer.nodes, tracer.inputs, outputs, any_order=len(outputs), eager=True), backend
-    )
+    return compiled(Graph(tracer.nodes, tracer.inputs, outputs), backend, several)
+
+
+def compiled(graph: Graph, backend: Backend, several: bool = True) -> _Operation:
+    plan = compile_graph(replace(graph, any_order=len(graph.outputs), eager=True), backend)
     return _Operation(backend, backend.build(plan), plan.outputs, several)

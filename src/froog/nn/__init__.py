@@ -56,7 +56,7 @@ from froog.nn.pooling import (
 )
 from froog.nn.quantization import quantize
 from froog.nn.quantized_weight import QuantizedWeight
-from froog.nn.recurrent import GRU, LSTM, GRUCell, LSTMCell
+from froog.nn.recurrent import GRU, LSTM, RNN, GRUCell, LSTMCell, RNNCell
 from froog.nn.resizing import Upsample
 
 if not TYPE_CHECKING:  # so that type checkers still catch a misspelt name
@@ -88,6 +88,8 @@ __all__ = [
     "GLU",
     "GRU",
     "GRUCell",
+    "RNN",
+    "RNNCell",
     "GroupNorm",
     "Hardsigmoid",
     "Hardswish",

@@ -1,10 +1,11 @@
-"""Recurrent layers. The loop over time is plain Python, which `jit` unrolls."""
+"""Recurrent layers. The loop over time is a `scan`, which is compiled even without `jit`."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from typing import Any
 
+from froog.core import dtypes
 from froog.core import primitives as P
 from froog.core.tensor import Tensor
 from froog.functions.manipulation import split
@@ -12,8 +13,10 @@ from froog.nn import init
 from froog.nn._checks import expect_shape, floats, probability, view
 from froog.nn.basic import dropout, linear
 from froog.nn.module import Module
+from froog.transforms.control import scan
 
 State = list[Tensor]  # h, and for an LSTM c
+Advance = Callable[[Tensor, Tensor, State], State]
 
 
 def _lstm(from_input: Tensor, from_state: Tensor, state: State) -> State:
@@ -28,10 +31,39 @@ def _gru(from_input: Tensor, from_state: Tensor, state: State) -> State:
     return [candidate + P.sigmoid(keep_x + keep_h) * (state[0] - candidate)]
 
 
+def _tanh(from_input: Tensor, from_state: Tensor, state: State) -> State:
+    return [P.tanh(from_input + from_state)]
+
+
+def _relu(from_input: Tensor, from_state: Tensor, state: State) -> State:
+    return [P.relu(from_input + from_state)]
+
+
+def _sweep(
+    x: Tensor, w_ih: Tensor, w_hh: Tensor, *rest: Tensor, advance: Advance, parts: int, reverse: bool
+) -> State:
+    """One layer in one direction over (L, N, features), which gives all h and then the last state.
+
+    `rest` is the `parts` of the first state, and both biases if there are any.
+    """
+    state, (b_ih, b_hh) = rest[:parts], rest[parts:] or (None, None)
+    if b_ih is not None and advance is not _gru:  # only their sum counts, so the loop needs neither
+        b_ih, b_hh = b_ih + b_hh, None
+    from_inputs = linear(x, w_ih, b_ih)  # one product for all steps
+    dtype = dtypes.promote(from_inputs.dtype, state[0].dtype)
+
+    def step(state: State, from_input: Tensor) -> tuple[State, Tensor]:
+        state = [part.astype(dtype) for part in advance(from_input, linear(state[0], w_hh, b_hh), state)]
+        return state, state[0]
+
+    last, outputs = scan(step, [part.astype(dtype) for part in state], from_inputs, reverse=reverse)
+    return [outputs, *last]
+
+
 class _Recurrent(Module):
     _gates: int
     _state_count: int
-    _advance: Callable[[Tensor, Tensor, State], State]
+    _advance: Advance
 
     def __init__(self, input_size: int, hidden_size: int) -> None:
         if hidden_size < 1:
@@ -110,14 +142,13 @@ class _Stack(_Recurrent):
         return [f"_l{layer}", f"_l{layer}_reverse"][: 1 + self.bidirectional]
 
     def _scan(self, x: Tensor, state: State, suffix: str) -> tuple[Tensor, State]:
-        """One layer in one direction over (L, N, features). All its inputs go through one product."""
-        length, batch, _ = x.shape
-        steps = split(self._project(view(x, length * batch, x.shape[2]), "ih", suffix), length, 0)
-        order, outputs = -1 if suffix.endswith("reverse") else 1, []
-        for from_input in steps[::order]:
-            state = self._advance(from_input, self._project(state[0], "hh", suffix), state)
-            outputs.append(state[0])
-        return view(P.concat(*outputs[::order], axis=0), length, batch, self.hidden_size), state
+        from froog.backends.whole import run_whole  # the compiler loads on first use
+
+        weights = [getattr(self, f"weight_{side}{suffix}") for side in ("ih", "hh")]
+        biases = [b for side in ("ih", "hh") if (b := getattr(self, f"bias_{side}{suffix}")) is not None]
+        options = {"advance": self._advance, "parts": len(state), "reverse": suffix.endswith("reverse")}
+        outputs, *last = run_whole(_sweep, x, *weights, *state, *biases, **options)
+        return outputs, last
 
     def forward(self, x: Any, hx: Any = None) -> tuple[Tensor, Any]:
         x = self._input(x, (2, 3))
@@ -146,6 +177,61 @@ class _Stack(_Recurrent):
 
 def _packed(state: State) -> Any:
     return state[0] if len(state) == 1 else tuple(state)
+
+
+class _Elman(_Recurrent):
+    _gates, _state_count = 1, 1
+
+    def _choose(self, nonlinearity: str) -> None:
+        if nonlinearity not in ("tanh", "relu"):
+            raise ValueError(
+                f"{type(self).__name__}: nonlinearity must be 'tanh' or 'relu', not {nonlinearity!r}"
+            )
+        self.nonlinearity = nonlinearity
+
+    @property
+    def _advance(self) -> Advance:  # type: ignore[override]
+        return _relu if self.nonlinearity == "relu" else _tanh
+
+
+class RNN(_Stack, _Elman):
+    """Maps (L, N, input_size) to (L, N, directions * hidden_size); with `batch_first`, N comes first.
+
+    Each step is `h = tanh(W x + U h + b)`, or the same with "relu". Also takes and returns the state,
+    (directions * num_layers, N, hidden_size).
+
+    >>> output, h = nn.RNN(3, 8, nonlinearity="relu")(froog.ones((5, 2, 3)))
+    >>> output.shape, h.shape
+    ((5, 2, 8), (1, 2, 8))
+    """
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        num_layers: int = 1,
+        nonlinearity: str = "tanh",
+        bias: bool = True,
+        batch_first: bool = False,
+        dropout: float = 0.0,
+        bidirectional: bool = False,
+    ) -> None:
+        self._choose(nonlinearity)
+        super().__init__(input_size, hidden_size, num_layers, bias, batch_first, dropout, bidirectional)
+
+
+class RNNCell(_Cell, _Elman):
+    """One step of an RNN: (N, input_size) and h, (N, hidden_size), give the next h.
+
+    >>> nn.RNNCell(3, 8)(froog.ones((2, 3))).shape
+    (2, 8)
+    """
+
+    def __init__(
+        self, input_size: int, hidden_size: int, bias: bool = True, nonlinearity: str = "tanh"
+    ) -> None:
+        self._choose(nonlinearity)
+        super().__init__(input_size, hidden_size, bias)
 
 
 class LSTM(_Stack):
