@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from fuzzing import checks, sanitized
+from fuzzing import checks, looping, sanitized
 from fuzzing.generator import generate
 from fuzzing.program import shrunk
 from support import need
@@ -21,6 +21,13 @@ def test_random_programs(device, first):
         pytest.skip("a driver compiles each kernel on its own, which is slow; use `python -m fuzzing`")
     failures, _ = checks.check(range(first, first + checks.BATCH), device, eager_share=20)
     assert not failures, "\n\n".join(failures)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_random_loops_and_branches_equal_their_unrolled_form(device, seed):
+    if device != "cpu" and (seed >= 2 or "float64" not in checks._types(device)):
+        pytest.skip("use `python -m fuzzing.looping`")
+    assert looping.disagreement(seed, device) is None
 
 
 def test_programs_run_with_an_allocation_for_each_storage(monkeypatch):
