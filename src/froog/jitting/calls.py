@@ -2,164 +2,154 @@
 
 from __future__ import annotations
 
-import functools
-import threading
+import os
 import warnings
 from collections.abc import Callable
-from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
 from froog.core import devices, dtypes
-from froog.core.dispatch import context
-from froog.core.tensor import Tensor, wrap
-from froog.jitting.capture import Capture, Trace, tracing
-from froog.jitting.floats import LateFloat
-from froog.jitting.guards import Survey
-from froog.jitting.mistakes import checked_call
+from froog.core.tensor import Tensor
+from froog.jitting import checking
+from froog.jitting.arguments import Arguments, are_plain_tensors, outline
+from froog.jitting.compiled import Shared
 from froog.jitting.replay import Replay
-from froog.support import interrupts, nesting
+from froog.jitting.state import Path
+from froog.jitting.survey import Survey
+from froog.jitting.trace import Trace, device_of
+from froog.jitting.turns import tracing
+from froog.support import interrupts
 from froog.transforms.tracing import DeviceMismatch
 
 _MOST_PROGRAMS = 64  # for each function; the one used longest ago goes first
 _TRACES_BEFORE_WARNING = 10
-_ARRAYS = {Tensor, np.ndarray}
-_FORM = attrgetter("_buffer.shape", "_buffer.dtype", "_buffer.device", "_asked_for_grad", "_is_parameter")
+_MOST_RESTLESS = 8  # calls in a row that may each need a trace because of what the one before changed
 
 
 class Programs:
     def __init__(self, function: Callable[..., Any], frozen: bool) -> None:
-        self.function, self.frozen = function, frozen
+        self.function, self.frozen, self.shared = function, frozen, Shared()
+        self.name = getattr(function, "__name__", type(function).__name__)
         self.by_key: dict[Any, list[Replay]] = {}
-        self.floats: dict[int, float] = {}  # this call's float arguments
-        self.float_variables: set[str] = set()  # the names of those that a trace has left such floats in
-        self.array_type: dtypes.DType | None = None  # that NumPy's floats take, as they do in any operation
-        self.traces = 0
         self.last: Replay | None = None
-        self.last_call: list[Any] | None = None
-        self.lock = threading.RLock()
+        self.last_outline: list[Any] | None = None
+        # What traces have taught:
+        self.changing: dict[str, set[Path]] = {}  # the numbers that the function changes, by their places
+        self.late_integers: set[tuple[Any, int]] = set()  # the same among its arguments
+        self.has_doubles = True  # whether its device has float64
+        self.traces = 0
+        self.restless = 0
+        self.told: set[str] = set()
+        self.eager_device: str | None = None  # once no program can serve it: where its arguments go
+        setting = os.environ.get("FROOG_JIT") or "on"
+        if setting not in ("on", "off", "check"):
+            raise ValueError(f"jit: FROOG_JIT must be on, off or check, not {setting!r}")
+        self.is_off, self.is_checked = setting == "off", setting == "check"
 
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        with self.lock:
+        if self.is_checked and not self.eager_device:
+            with self.shared.lock:
+                return checking.checked_call(self.name, self.function, self.run, args, kwargs)
+        with self.shared.lock:
             replay: Any = self.last
-            if kwargs or not self.is_like_last(args) or type(tensors := replay.bind(args)) is str:
-                replay, tensors = self.find(args, kwargs) or (None, None)
-            if replay and replay.stores_afterwards:
-                with interrupts.deferred():
-                    return replay.run(tensors)
-            if replay:
-                return replay.run(tensors)
+            if self.last_outline and not kwargs and outline(args) == self.last_outline:
+                if type(tensors := replay.bind(args, (args, ()))) is list:
+                    self.restless = 0
+                    return replay.run(tensors) if not replay.stores_afterwards else _whole(replay, tensors)
+        return self.run(args, kwargs)
+
+    def run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if not (self.is_off or self.eager_device):
+            arguments = Arguments(args, kwargs)
+            with self.shared.lock:
+                if found := self.find(arguments):
+                    replay, tensors = found
+                    result = _whole(replay, tensors) if replay.stores_afterwards else replay.run(tensors)
+                    for number in replay.written_arguments:
+                        if isinstance(array := arguments.given[number], np.ndarray) and array.flags.writeable:
+                            array[...] = arguments.leaves[number].numpy()
+                    return result
+        if self.eager_device and self.eager_device != "cpu":
+            args = tuple([_uploaded(x, self.eager_device) for x in args])
         return self.function(*args, **kwargs)
 
-    def is_like_last(self, args: tuple[Any, ...]) -> bool:
-        """A quick way to see that `describe` would say what it said last time, for tensors alone."""
-        if not self.last_call:
-            return False
-        try:
-            return _outline(args) == self.last_call
-        except (AttributeError, LookupError):  # the second from a dict that serves its items as attributes
-            return False
-
-    def find(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Replay, list[Tensor]] | None:
-        """The program for these arguments and its tensors; None on a CPU without a compiler."""
-        if kwargs or not _ARRAYS.issuperset(map(type, args)):
-            given, structure = nesting.flatten((args, kwargs))
-        else:
-            given, structure = list(args), _positional(len(args))
-        self.last_call = None
-        if not self.traces:
-            survey = self.survey(given)
-            if _device(survey) == "cpu" and not devices.get("cpu").can_compile():
-                return None
-            floats = [x.dtype for x in survey.tensors if dtypes.is_float(x.dtype)]
-            self.array_type = functools.reduce(dtypes.promote, floats) if floats else None
-        leaves, assumed = self.describe(given)
-        key = (structure, context.recording, context.autocast, *assumed)
-        reason = "the shape, dtype or value of an argument"
+    def find(self, arguments: Arguments) -> tuple[Replay, list[Tensor]] | None:
+        """The program for these arguments and its tensors; None if the function must run eagerly."""
+        self.last_outline = None
+        key, call = arguments.key(self.late_integers, self.has_doubles), (arguments.given, arguments.tree)
+        if not self.traces and not self.can_compile(arguments):
+            return None
+        reasons = []
         for replay in self.by_key.get(key, ()):
-            bound = replay.bind(leaves)
+            bound = replay.bind(arguments.leaves, call)
             if not isinstance(bound, str):
+                self.restless = 0
                 break
-            reason = bound
+            reasons.append(bound)
         else:
-            replay, bound = self.compile(leaves, structure, reason)
+            with tracing.lock:
+                trace = self.trace(arguments)
+                if self.has_doubles and _lacks_doubles(trace.device, arguments):
+                    self.has_doubles = False
+                    return self.find(arguments)
+            if not self.accepts(trace, reasons[0] if reasons else None):
+                self.eager_device, self.by_key, self.last = trace.device, {}, None
+                return None
+            replay = Replay(trace, self.shared)
+            bound = replay.bind(arguments.leaves, call, is_first=True)
+            assert not isinstance(bound, str), bound
             self.by_key.setdefault(key, []).insert(0, replay)
         if replay is not self.last:
             self.last = replay
             self.by_key[key] = self.by_key.pop(key)
             self.evict()
-        if not kwargs and all(map(_is_plain, args)):
-            self.last_call = _outline(args)
+        if not arguments.tree[1] and are_plain_tensors(arguments.tree[0]):
+            self.last_outline = outline(arguments.tree[0])
         return replay, bound
 
-    def describe(self, given: list[Any]) -> tuple[list[Any], list[Any]]:
-        """The arguments with arrays as tensors, and all that a program assumes about them."""
-        leaves, key = [], []
-        first: dict[int, int] = {}
-        for number, leaf in enumerate(given):
-            alias = first.setdefault(id(leaf), number)
-            if isinstance(leaf, np.ndarray) and leaf.dtype.kind in "biuf":
-                wanted = self.array_type if leaf.dtype.kind == "f" else None
-                leaf = wrap(np.asarray(leaf, wanted or dtypes.as_dtype(leaf.dtype)))
-            if isinstance(leaf, Tensor):
-                buffer = leaf._buffer
-                part: Any = buffer.shape, buffer.dtype, buffer.device, _wants_gradient(leaf), alias
-            elif isinstance(leaf, (float, np.floating)):
-                self.floats[number], part = float(leaf), float
-            else:
-                part = (type(leaf), leaf) if _is_hashable(leaf) else id(leaf)
-            leaves.append(leaf)
-            key.append(part)
-        return leaves, key
-
-    def survey(self, leaves: list[Any]) -> Survey:
+    def can_compile(self, arguments: Arguments) -> bool:
+        if devices.get("cpu").can_compile():
+            return True
         survey = Survey()
-        survey.visit(self.function, *(leaf for leaf in leaves if not isinstance(leaf, np.ndarray)))
-        return survey
+        survey.expect(self.function)
+        return device_of(survey, arguments) != "cpu"
 
-    def compile(self, leaves: list[Any], structure: Any, reason: str) -> tuple[Replay, list[Tensor]]:
+    def trace(self, arguments: Arguments) -> Trace:
+        def attempt(pinned: dict[int, Tensor], device: str | None) -> Trace:
+            return Trace(self.function, arguments, self.changing, pinned, device, self.frozen)
+
+        try:
+            trace = attempt({}, device := None)
+        except DeviceMismatch as mismatch:  # weights that were found only as the code ran
+            trace = attempt({}, device := max(mismatch.devices, key="cpu".__ne__))
+        pinned = _also_reached(trace, arguments.leaves)
+        return attempt(pinned, device) if pinned else trace
+
+    def accepts(self, trace: Trace, reason: str | None) -> bool:
+        """Say what is wrong with a trace. False if the function is better run eagerly from now on."""
         self.traces += 1
-        if self.traces == _TRACES_BEFORE_WARNING:
-            warnings.warn(
-                f"jit: {getattr(self.function, '__name__', type(self.function).__name__)} has been compiled "
-                f"{self.traces} times, last because {reason} changed. Keep shapes fixed, and pass a number "
-                f"that changes as a float argument or a tensor.",
-                stacklevel=5,
-            )
-        pinned: dict[int, Tensor] = {}
-        with tracing:
-            try:
-                trace = self.trace(leaves, structure, pinned, device := None)
-            except DeviceMismatch as mismatch:  # parameters that the survey could not see
-                trace = self.trace(
-                    leaves, structure, pinned, device := max(mismatch.devices, key="cpu".__ne__)
+        arguments = trace.arguments
+        self.late_integers |= {(arguments.structure, number) for number in trace.changed_arguments}
+        is_restless = trace.changed_arguments or trace.resizes_arguments or reason and trace.state.changes
+        self.restless = self.restless + 1 if is_restless else 0
+        if trace.is_tangled:
+            why = f"changes {trace.changes('an argument')}, and one such list or dict reaches it in two ways"
+        elif self.restless == _MOST_RESTLESS:
+            why = f"changes {trace.changes(reason or '')}, and needs a new program for each call"
+        else:
+            if complaints := [x for x in dict.fromkeys(trace.complaints()) if x not in self.told]:
+                self.told.update(complaints)
+                _warn(". Also, ".join(complaints) + ".")
+            if self.traces == _TRACES_BEFORE_WARNING:
+                _warn(
+                    f"{self.name} has been compiled {self.traces} times, last because "
+                    f"{reason or 'the shape, dtype or value of an argument'} changed. Keep shapes fixed, and "
+                    f"pass a number that changes as a float argument or a tensor."
                 )
-            pinned = _also_reached(trace, leaves)
-            if pinned:
-                trace = self.trace(leaves, structure, pinned, device)
-            tensors = [x.tensor if x.argument is None else leaves[x.argument] for x in trace.outside]
-        kept = [leaf for leaf in leaves if not isinstance(leaf, Tensor)]  # so that their ids stay theirs
-        return Replay(trace, pinned, kept), tensors
-
-    def trace(
-        self, leaves: list[Any], structure: Any, pinned: dict[int, Tensor], device: str | None
-    ) -> Trace:
-        survey = self.survey(leaves)
-        capture, device = Capture(survey, self.float_variables), device or _device(survey)
-        stand_ins: dict[int, Tensor] = {}
-        arguments = list(leaves)
-        for number, leaf in enumerate(leaves):
-            if isinstance(leaf, Tensor) and number not in pinned:
-                if id(leaf) not in stand_ins:
-                    place = device if leaf.device == "cpu" else leaf.device
-                    stand_ins[id(leaf)] = capture.argument(number, leaf, place, _wants_gradient(leaf))
-                arguments[number] = stand_ins[id(leaf)]
-            elif isinstance(leaf, (float, np.floating)):
-                current = functools.partial(self.floats.__getitem__, number)
-                arguments[number] = LateFloat(current(), current, capture)
-        args, kwargs = nesting.unflatten(structure, arguments)
-        return capture.call(lambda: checked_call(self.function, args, kwargs, survey), self.frozen)
+            return True
+        _warn(f"{self.name} {why}. From now on it runs eagerly. Keep that state in tensors, or outside it.")
+        return False
 
     def evict(self) -> None:
         while sum(map(len, self.by_key.values())) > _MOST_PROGRAMS:
@@ -169,36 +159,26 @@ class Programs:
                 del self.by_key[oldest]
 
 
-@functools.cache
-def _positional(count: int) -> nesting.Structure:
-    return nesting.flatten(((None,) * count, {}))[1]
+def _warn(text: str) -> None:
+    warnings.warn(f"jit: {text}", stacklevel=7)
 
 
-def _wants_gradient(tensor: Tensor) -> bool:
-    return tensor._node is not None and (tensor._asked_for_grad or tensor._is_parameter)
+def _whole(replay: Replay, tensors: list[Tensor]) -> Any:
+    with interrupts.deferred():
+        return replay.run(tensors)
 
 
-def _outline(args: tuple[Any, ...]) -> list[Any] | None:
-    """What picks the program for these tensors. None if one of them is given twice."""
-    if len(args) > 1 and len({*map(id, args)}) < len(args):
-        return None
-    return [context.recording, context.autocast, *map(_FORM, args)]
+def _uploaded(value: Any, device: str) -> Any:
+    return value.to(device) if isinstance(value, Tensor) and value.device == "cpu" else value
 
 
-def _is_plain(value: Any) -> bool:
-    return type(value) is Tensor and not value._asked_for_grad and not value._is_parameter
-
-
-def _is_hashable(value: Any) -> bool:
-    try:
-        hash(value)
-    except TypeError:
-        return False
-    return True
-
-
-def _device(survey: Survey) -> str:
-    return next((tensor.device for tensor in survey.tensors if tensor.device != "cpu"), "cpu")
+def _lacks_doubles(device: str, arguments: Arguments) -> bool:
+    if device != "cpu" and any(isinstance(x, np.ndarray) and x.dtype == dtypes.float64 for x in arguments.given):
+        try:
+            devices.get(device).allocate(1, dtypes.float64)
+        except devices.DeviceError:
+            return True
+    return False
 
 
 def _also_reached(trace: Trace, leaves: list[Any]) -> dict[int, Tensor]:

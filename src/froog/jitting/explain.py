@@ -28,22 +28,23 @@ def explain(replay: Replay, tensors: list[Tensor] | None) -> str:
         if tensor is None and x.permuted:
             buffer = np.lib.stride_tricks.as_strided(buffer, strides=[n * buffer.itemsize for n in x.strides])
         elif tensor is None or x.in_place:
-            buffer = replay.copy(buffer)
+            buffer = replay.compiled.copy(buffer)
         copies.append(wrap(buffer))
     checked, replay.seen = [x.checked for x in replay.bindings], ([], None)
-    buffers = replay.gather(copies)
-    replay.prepare(copies, buffers)
-    runs = [replay.program.times(buffers) for _ in range(_RUNS)]
+    compiled = replay.compiled
+    buffers = [*replay.gather(copies), *(spare.take() for spare in compiled.spares)]
+    compiled.prepare(buffers, [copies[number]._buffer for number in replay.frozen])
+    runs = [compiled.program.times(buffers) for _ in range(_RUNS)]
     for x, before in zip(replay.bindings, checked):
         x.checked = before
 
-    plan, times = replay.plan, [statistics.median(column) for column in zip(*runs)]
+    plan, times = compiled.plan, [statistics.median(column) for column in zip(*runs)]
     inner = [step for loop in every_step(plan.steps) if isinstance(loop, Loop) for step in loop.steps]
     lines = [f"{'#':>4} {'time µs':>10} {'rate':>14} {'MB':>8}  {'kernel':<58} from"]
     lines += _rows(plan.steps, dict(zip(plan.steps + inner, times)), itertools.count())
     kernels, total = sum(not isinstance(x, Loop) for x in plan.steps + inner), sum(times[: len(plan.steps)])
     lines.append(
-        f"{kernels} kernels on {replay.backend.name} take {total * 1e3:.3f} ms and "
+        f"{kernels} kernels on {compiled.backend.name} take {total * 1e3:.3f} ms and "
         f"{plan.arena_bytes / 1e6:.2f} MB of working memory"
         + (f"; {len(plan.setup)} more run only when constants change" if plan.setup else "")
     )

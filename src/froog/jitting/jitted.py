@@ -44,21 +44,22 @@ class Jitted(Generic[Result]):
 
         This shows the program for the given arguments, or else that of the last call. No weight changes.
         """
+        from froog.jitting.arguments import Arguments
         from froog.jitting.explain import explain
 
         programs = self._programs
-        with programs.lock:
+        with programs.shared.lock:
             if programs.last and not args and not kwargs:
                 print(explain(programs.last, None))
-            elif found := programs.find(args, kwargs):
+            elif not (programs.is_off or programs.eager_device) and (found := programs.find(Arguments(args, kwargs))):
                 print(explain(*found))
             else:
-                print("No kernels: without a C compiler, this function runs eagerly on NumPy.")
+                print("No kernels: this function runs eagerly, as it does without a C compiler or with FROOG_JIT=off.")
 
     def source(self) -> str:
         """The code that was generated for the last call."""
         last = self._programs.last
-        return last.program.source() if last else ""
+        return last.compiled.program.source() if last else ""
 
 
 @overload
@@ -73,6 +74,7 @@ def jit(fn: Callable[..., Any] | None = None, *, frozen: bool = False) -> Any:
     The first call traces `fn`, with any `backward()` and optimizer step in it; later calls replay that as
     one program. It is traced again when a shape, a dtype or a Python value that it uses changes. With
     `frozen=True` weights count as constants, which is faster for inference; assigning to one is still seen.
+    A jitted module is that module, with the same weights and mode, and `backward()` flows through results.
     On the result, `explain()` prints the kernels with their times, and `source()` returns their code.
 
     >>> double = froog.jit(lambda x: x * 2)
@@ -83,4 +85,8 @@ def jit(fn: Callable[..., Any] | None = None, *, frozen: bool = False) -> Any:
         return functools.partial(jit, frozen=frozen)
     if not callable(fn):
         raise TypeError(f"jit: expected a function or a module, not {type(fn).__name__}")
+    if hasattr(type(fn), "_members"):  # an `nn.Module`
+        from froog.jitting.modules import jitted_module
+
+        return jitted_module(fn, Jitted(fn, frozen))
     return Jitted(fn, frozen)

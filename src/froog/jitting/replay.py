@@ -2,118 +2,69 @@
 
 from __future__ import annotations
 
-import functools
 import weakref
 from collections import Counter
 from collections.abc import Sequence
 from operator import attrgetter, is_, itemgetter
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from froog.backends import eager
-from froog.compiler.pipeline import compile_graph
-from froog.core import autograd, devices, primitives
-from froog.core.dispatch import TraceError
+from froog.core import autograd
 from froog.core.shapes import Buffer
 from froog.core.tensor import Tensor, wrap
+from froog.jitting.backward import Backward, Refusal
+from froog.jitting.binding import Binding, grad_state
 from froog.jitting.blame import index_checks, name_source
-from froog.jitting.capture import Output, Outside, Trace, permuted_strides, tracing
-from froog.jitting.floats import Computed
-from froog.jitting.guards import Guards, same
-from froog.jitting.sharing import Spare, are_alone
-from froog.jitting.watched import Watched
-from froog.support import ledger, nesting
-from froog.support import strides as S
+from froog.jitting.capture import Output
+from froog.jitting.compiled import Compiled, Shared, is_row_major
+from froog.jitting.guards import Guards
+from froog.jitting.sharing import are_alone
+from froog.jitting.tape import Step
+from froog.jitting.trace import Trace
+from froog.jitting.turns import tracing
+from froog.support import ledger
 from froog.transforms.tracing import Placeholder
 
 # A call's bookkeeping must cost microseconds, so lists of tensors go through `map` rather than loops.
 _BUFFER, _NODE, _TARGET = attrgetter("_buffer"), attrgetter("_node"), weakref.ref.__call__
-_is_dense = functools.lru_cache(maxsize=1024)(S.is_dense)
-
-_ORIGIN = autograd.Node((), (), None)
-_NOTHING: weakref.ref[Any] = weakref.ref(np.empty(0))
-
-
-def _refuse_backward(_: Tensor) -> None:
-    raise TraceError(
-        "backward: gradients cannot flow back through the result of a jitted function. Move the backward() "
-        "call inside the jitted function, or call .detach() on the result."
-    )
-
-
-class _Carried(NamedTuple):
-    """An outside tensor that the function puts into a variable."""
-
-    binding: int
-
-
-class _Binding:
-    """What one outside tensor must look like, without keeping an argument or a buffer alive."""
-
-    def __init__(self, found: Outside, trace: Trace, index: dict[Outside, int]) -> None:
-        buffer, node, grad, stepped = found.before
-        self.slot, self.argument, self.variable = found.slot, found.argument, found.variable
-        self.parent = index[found.gradient_of] if found.gradient_of else None
-        fixed = self.argument is None and self.parent is None and self.variable is None
-        self.tensor = found.tensor if fixed else None
-        self.spec = buffer.shape, buffer.dtype, found.placeholder.device
-        self.constant = node is None
-        # A backward pass that went on into a graph from outside depends on that very graph.
-        self.history = node if trace.backward_passes and node and node.parents else None
-        self.grad_state = _grad_state(grad, stepped) if found.reads_grad else None
-        self.value, self.grad, self.stepped = found.value, found.grad, found.stepped
-        self.writes_grad, self.replaces_grad = found.writes_grad, found.replaces_grad
-        self.in_place = found.value is not None and found.value.number in trace.graph.updates
-        self.strides = found.placeholder.node.strides or ()
-        self.permuted = not S.is_dense(buffer.shape, self.strides)  # traced in the order that it came in
-        self.checked = _NOTHING  # the last buffer that was found ready
-
-    def misfit(self, tensor: Tensor) -> str | None:
-        buffer = tensor._buffer
-        if self.argument is None and (buffer.shape, buffer.dtype, buffer.device) != self.spec:
-            return "the shape, dtype or device of a tensor that it uses"
-        if self.permuted and buffer is not self.checked() and permuted_strides(buffer) != self.strides:
-            return "the order in memory of a tensor's axes"
-        if self.tensor is None:
-            return None
-        if (tensor._node is None) != self.constant or self.history and self.history is not tensor._node:
-            return "the requires_grad or history of a tensor that it uses"
-        return None
-
-
-def _grad_state(grad: Tensor | None, use: ledger.Use | None) -> tuple[bool, bool, bool]:
-    stepped = use and use.passes
-    return grad is None, stepped is None, stepped == autograd.passes[0]
+_NO_HISTORY: dict[Output, autograd.Node] = {}
 
 
 class Replay:
-    def __init__(self, trace: Trace, pinned: dict[int, Tensor], kept: list[Any]) -> None:
-        self.backend = devices.get(trace.device)
-        self.plan = compile_graph(trace.graph, self.backend)
-        self.program = self.backend.build(self.plan)
-        self.guards, self.pins, self.pinned, self.kept = Guards(trace.slots), trace.pins, pinned, kept
-        self.result = trace.result
+    def __init__(self, trace: Trace, shared: Shared) -> None:
+        self.compiled = Compiled(trace.graph, trace.device, shared)
+        self.device = trace.device
         # A GPU raises later, perhaps while another program runs.
         self.index_checks = index_checks(trace.graph) if trace.device == "cpu" else []
-        self.backward_passes = trace.backward_passes
-        self.stepped_after = {x.stepped for x in trace.outside if x.stepped is not None}
+        self._take_state(trace)
+        self._take_tensors(trace)
+        self._take_inputs(trace)
+        self._take_history(trace, shared)
 
+    def _take_state(self, trace: Trace) -> None:
+        self.guards = Guards(trace.state.guarded)
+        self.tape = trace.tape if trace.tape.fetches or trace.tape.sums else None
+        self.recipe, self.puts, self.pinned, self.kept = trace.recipe, trace.puts, trace.pinned, trace.kept
+        parts = self.recipe.parts
+        self.fetched = [(i, x) for i, x in enumerate(parts) if type(x) is Step]
+        self.made = [(i, x) for i, x in enumerate(parts) if type(x) is Output]
+        self.is_one_tensor = self.recipe.plan == (0,) and len(self.made) == 1
+
+    def _take_tensors(self, trace: Trace) -> None:
         index = {found: number for number, found in enumerate(trace.outside)}
-        self.bindings = [_Binding(found, trace, index) for found in trace.outside]
-        self.assignments = [
-            (put, [_Carried(index[x]) if isinstance(x, Outside) else x for x in leaves], structure)
-            for put, leaves, structure in trace.assignments
-        ]
-        # Such state would fall behind the weights if Ctrl-C came between the program and Python's part.
-        self.stores_afterwards = bool(self.assignments) or any(
-            x.value and not x.in_place for x in self.bindings
-        )
+        self.bindings = [Binding(found, trace, index) for found in trace.outside]
+        self.backward_passes = trace.capture.backward_passes
+        self.stepped_after = {x.stepped for x in self.bindings if x.stepped is not None}
         self.wandering = any(x.variable or x.parent is not None for x in self.bindings)
         self.changed = [
             (i, x) for i, x in enumerate(self.bindings) if x.value or x.writes_grad or x.stepped is not None
         ]
         self.arguments = [x.argument for x in self.bindings if x.argument is not None]
+        written = [x for x in self.bindings if x.value]
+        self.written_arguments = [x.argument for x in written if x.argument is not None]
+        # Such state would fall behind the weights if Ctrl-C came between the program and Python's part.
+        self.stores_afterwards = bool(self.puts) or not all(x.in_place for x in written)
         # An argument that is also reached by another way is a different program, if either is written.
         writes_arguments = any(x.argument is not None for _, x in self.changed)
         reached = self.bindings if writes_arguments else [x for _, x in self.changed]
@@ -126,67 +77,80 @@ class Replay:
         self.staying = [x for x in self.bindings if x.tensor is not None]
         self.residents: list[Any] = [x.tensor for x in self.staying]
         self.updated = [x.tensor for x in self.staying if x.in_place]
-        self.reading_grads = [(i, x) for i, x in enumerate(self.bindings) if x.grad_state]
-        self.writing_grads = [(i, x) for i, x in self.changed if x.writes_grad and not x.grad_state]
+        self.reading_grads = [(i, x) for i, x in enumerate(self.bindings) if x.grad_before]
+        self.writing_grads = [(i, x) for i, x in self.changed if x.writes_grad and not x.grad_before]
         self.affected = [
-            (i, x) for i, x in self.changed if not x.in_place or x.writes_grad or x.stepped is not None
+            (i, x)
+            for i, x in self.changed
+            if not x.in_place or x.writes_grad or x.stepped is not None or x.value and x.value.history
         ]
         self.seen: tuple[list[Any], list[Any] | None] = [], None
-        self.memory = attrgetter("base" if trace.device == "cpu" else "allocation")
 
-        inputs = trace.graph.inputs
-        fixed = {slot: self.backend.upload(array) for slot, array in trace.constants.items()}
-        fixed |= {slot: np.empty(inputs[slot].shape, inputs[slot].dtype) for slot in trace.producers}
+    def _take_inputs(self, trace: Trace) -> None:
+        inputs, tracer = trace.graph.inputs, trace.capture.tracer
+        fixed = {slot: self.compiled.backend.upload(array) for slot, array in tracer.constants.items()}
+        fixed |= {slot: np.empty(inputs[slot].shape, inputs[slot].dtype) for slot in tracer.producers}
         self.fixed = list(fixed.values())
-        self.producers = [(fixed[slot], make) for slot, make in trace.producers.items()]
+        self.producers = [(fixed[slot], make) for slot, make in tracer.producers.items()]
         self.frozen = [i for i, x in enumerate(self.bindings) if x.slot in trace.graph.frozen]
-        self.prepared: list[Buffer] | None = None  # holding them makes every update use a new buffer
-        self.slots = [view.storage.slot for view in self.plan.outputs]
-        fresh = [view for view in self.plan.outputs if (view.storage.slot or 0) >= len(inputs)]
-        self.spares = [
-            Spare(functools.partial(self.backend.empty, x.shape, x.storage.dtype, x.strides), self.memory)
-            for x in fresh
-        ]
-        slots = [*(x.slot for x in self.bindings), *fixed, *range(len(inputs), len(inputs) + len(fresh))]
+        slots = [*(x.slot for x in self.bindings), *fixed]
         order = sorted(range(len(slots)), key=slots.__getitem__)
         self.in_slot_order = itemgetter(*order) if slots != sorted(slots) else None
 
-    def bind(self, leaves: Sequence[Any]) -> list[Tensor] | str:
+    def _take_history(self, trace: Trace, shared: Shared) -> None:
+        outputs = [x for x in (*trace.outputs, *(x.value for x in self.bindings)) if x and x.history]
+        self.leaves = [x for x in outputs if not x.history.parents]  # type: ignore[union-attr]
+        computed = [x for x in outputs if x not in self.leaves]
+        self.backward = Backward(trace, computed, shared) if computed and not self.backward_passes else None
+        reason = "which calls backward() itself. Move this call inside it too, or detach() the result"
+        self.refusal = Refusal(computed, reason) if computed and self.backward_passes else None
+        self.last_run: Compiled | None = None
+        for output in outputs:
+            output.history = None
+
+    def bind(self, leaves: Sequence[Any], call: Any, is_first: bool = False) -> list[Tensor] | str:
         """The outside tensors of this call, or the reason why the program does not fit it."""
         if reason := self.guards.broken():
+            if not is_first:
+                return reason
+        if self.tape and (reason := self.tape.run(call, not is_first)):
             return reason
-        for compute, value in self.pins:
-            if not same(compute(), value):
-                return "a float argument that Python code looks at"
-        for number, tensor in self.pinned.items():
-            if leaves[number] is not tensor:
-                return "an argument that the function also reaches by name"
-        if self.reached and not self.reached.isdisjoint([id(leaves[number]) for number in self.arguments]):
-            return "an argument that the function also reaches by name"
         tensors = self.tensors.copy()
         for number, x in self.moving:
             if x.argument is not None:
                 tensor = leaves[x.argument]
-            else:
-                tensor = x.variable() if x.variable else tensors[x.parent or 0]._grad
-                if not isinstance(tensor, Tensor):
-                    return "a variable that held a tensor"
+            elif (tensor := x.variable.value if x.variable else tensors[x.parent or 0]._grad) is None:
+                return self.misfit("whether a tensor has a gradient")
             tensors[number] = tensor
-            if (x.permuted or x.argument is None) and (reason := x.misfit(tensor)):
-                return reason
+            if (x.permuted or x.argument is None) and (reason := x.misfit(tensor)) and not is_first:
+                return self.misfit(reason)
+        if is_first:
+            return tensors
         if self.residents and not self.residents_are_as_seen():
             self.seen = [], None
             for x, tensor in zip(self.staying, self.residents):
                 if reason := x.misfit(tensor):
-                    return reason
+                    return self.misfit(reason)
         for number, x in self.reading_grads:
-            if x.grad_state != _grad_state(tensors[number]._grad, tensors[number]._observer):
-                return "whether a tensor has a gradient"
-        if self.wandering and self.changed:
-            counts = Counter(map(id, tensors))
-            if any(counts[id(tensors[number])] > 1 for number, _ in self.changed):
-                return "a tensor that the function reaches in two ways"
+            if x.grad_before != grad_state(tensors[number]._grad, tensors[number]._observer):
+                return self.misfit("whether a tensor has a gradient")
+        if (self.changed or self.pinned) and self.is_reached_twice(leaves, tensors):
+            return self.misfit("a tensor that the function reaches in two ways")
         return tensors
+
+    def misfit(self, reason: str) -> str:
+        if self.tape:
+            self.tape.forget()
+        return reason
+
+    def is_reached_twice(self, leaves: Sequence[Any], tensors: list[Tensor]) -> bool:
+        for number, tensor in self.pinned.items():
+            if leaves[number] is not tensor:
+                return True
+        if not self.reached.isdisjoint([id(leaves[number]) for number in self.arguments]):
+            return True
+        counts = Counter(map(id, tensors)) if self.wandering else None
+        return counts is not None and any(counts[id(tensors[number])] > 1 for number, _ in self.changed)
 
     def residents_are_as_seen(self) -> bool:
         buffers, nodes = self.seen
@@ -194,14 +158,14 @@ class Replay:
         return same_buffers and nodes == list(map(_NODE, self.residents))
 
     def is_alone(self, tensors: Sequence[Any]) -> bool:
-        return are_alone(map(_BUFFER, tensors), len(tensors), self.memory)
+        return are_alone(map(_BUFFER, tensors), len(tensors), self.compiled.memory)
 
     def run(self, tensors: list[Tensor]) -> Any:
         steady = self.seen[1] is not None and (not self.updated or self.is_alone(self.updated))
         for number, x in self.moving_updated if steady else self.changed:
             tensor = tensors[number]
             if x.in_place and (tensor._buffer is not x.checked() or not self.is_alone([tensor])):
-                tensor._buffer = self.copy(tensor._buffer)
+                tensor._buffer = self.compiled.copy(tensor._buffer)
                 x.checked = weakref.ref(tensor._buffer)
         for number, x in self.writing_grads:
             tensor = tensors[number]
@@ -211,95 +175,91 @@ class Replay:
         buffers = self.gather(tensors, steady)
         for array, make in self.producers:
             array[...] = make()
-        if not steady or self.prepared is None:
-            self.prepare(tensors, buffers)
+        compiled, expected = self.compiled, None
+        if backward := self.backward:
+            kept = backward.keep(buffers.copy(), compiled.copy)
+            if expected := backward.expected:
+                compiled = expected.saving
+        for spare in compiled.spares:
+            buffers.append(spare.take())
+        if not steady or compiled is not self.last_run:
+            self.last_run = None
+            compiled.prepare(buffers, [tensors[i]._buffer for i in self.frozen])
             self.seen = [x.checked for x in self.staying], list(map(_NODE, self.residents))
+            self.last_run = compiled
         try:
-            self.program.run(buffers)
+            compiled.program.run(buffers)
         except IndexError as error:
             name_source(error, self.index_checks)
             raise
 
+        slots, saved = compiled.slots, None
+        if expected:
+            slots, saved = slots[expected.count :], (expected, [buffers[x] for x in slots[: expected.count]])
+        if backward:
+            nodes = backward.nodes([tensors[number]._node for number in backward.sources], kept, saved)
+        else:
+            nodes = self.refusal.nodes() if self.refusal else _NO_HISTORY
+        if self.leaves:
+            nodes = nodes | {x: autograd.Node((), (), buffers[slots[x.number]].shape) for x in self.leaves}
+        if self.affected or self.backward_passes:
+            self.store(tensors, [buffers[slot] for slot in slots], nodes)
+        if self.is_one_tensor and not self.tape:
+            output = self.made[0][1]
+            return self.tensor(output, buffers[slots[output.number]], nodes)
+        parts = self.recipe.parts.copy()
+        for number, output in self.made:
+            parts[number] = self.tensor(output, buffers[slots[output.number]], nodes)
+        return self.finish(parts)
+
+    def store(self, tensors: list[Tensor], results: list[Buffer], nodes: dict[Output, autograd.Node]) -> None:
+        """Leave in the outside tensors what the function would have."""
         passes = autograd.passes[0]
         autograd.passes[0] = passes + self.backward_passes
         uses = {count: ledger.Use(passes + count) for count in self.stepped_after}
         for number, x in self.affected:
             tensor = tensors[number]
             if x.value and not x.in_place:
-                tensor._set(self.tensor(x.value, buffers))
+                tensor._set(self.tensor(x.value, results[x.value.number], _NO_HISTORY))
+            if self.backward and x.value in nodes:
+                tensor._own(nodes[x.value])
             if x.writes_grad:
-                tensor._grad = self.tensor(x.grad, buffers) if x.grad else None
+                tensor._grad = x.grad and self.tensor(x.grad, results[x.grad.number], _NO_HISTORY)
                 tensor._observer = tensor._observer and ledger.UNUSED
             if x.stepped is not None:
                 tensor._observer = uses[x.stepped]
-        leaves, structure = self.result
-        result = (
-            self.value(leaves[0], buffers) if structure is None else self.tree(leaves, structure, buffers)
-        )
-        if self.assignments:
-            self.assign(tensors, buffers)
+
+    def finish(self, parts: list[Any]) -> Any:
+        """Make the objects that the function returns and stores, and put the latter in their places."""
+        for number, step in self.fetched:
+            parts[number] = step.value
+        if self.tape:
+            self.tape.forget()
+        result, *writes = self.recipe.make(parts)
+        for put, (owner, value) in zip(self.puts, writes):
+            put(owner, value)
         return result
 
-    def assign(self, tensors: list[Tensor], buffers: Sequence[Buffer]) -> None:
-        """All values first: a float may be computed from what another of the variables held."""
-        values = []
-        for put, leaves, structure in self.assignments:
-            leaves = [tensors[leaf.binding] if isinstance(leaf, _Carried) else leaf for leaf in leaves]
-            values.append((put, self.tree(leaves, structure, buffers)))
-        for put, value in values:
-            put(value)
-        Watched._edits[0] += 1
-
-    def gather(self, tensors: list[Tensor], steady: bool = False) -> Sequence[Buffer]:
-        """A buffer for every slot."""
+    def gather(self, tensors: list[Tensor], steady: bool = False) -> list[Buffer]:
+        """A buffer for each input of the graph."""
         buffers = [*map(_BUFFER, tensors), *self.fixed]
         for number, x in self.moving if steady else enumerate(self.bindings):
             if (buffer := buffers[number]) is not x.checked():
                 if type(buffer) is Placeholder:
-                    with tracing:  # another thread's trace gives the tensor back when it ends
+                    with tracing.lock:  # another thread's trace gives the tensor back when it ends
                         if tensors[number]._buffer is buffer:
                             raise buffer.escaped()
                         return self.gather(tensors)
-                if x.permuted or _is_row_major(buffer):
+                if x.permuted or is_row_major(buffer):
                     x.checked = weakref.ref(buffer)
                 else:
-                    buffers[number] = self.copy(buffer)
-        for spare in self.spares:
-            buffers.append(spare.take())
-        return self.in_slot_order(buffers) if self.in_slot_order else buffers
+                    buffers[number] = self.compiled.copy(buffer)
+        return list(self.in_slot_order(buffers)) if self.in_slot_order else buffers
 
-    def prepare(self, tensors: list[Tensor], buffers: Sequence[Buffer]) -> None:
-        prepared = self.prepared
-        if prepared is None or any(tensors[i]._buffer is not old for i, old in zip(self.frozen, prepared)):
-            self.prepared = None
-            self.program.prepare(buffers)
-            self.prepared = [tensors[i]._buffer for i in self.frozen]
-
-    def copy(self, buffer: Buffer) -> Buffer:
-        """A row-major copy on the program's device."""
-        if type(buffer) is np.ndarray:
-            return self.backend.upload(buffer)
-        flat = eager.run(primitives.reshape, [buffer], {"shape": (buffer.size,)})
-        flat = eager.run(primitives.concat, [flat], {"axis": 0})
-        return eager.run(primitives.reshape, [flat], {"shape": buffer.shape})
-
-    def tensor(self, output: Output, buffers: Sequence[Buffer]) -> Tensor:
-        buffer = buffers[self.slots[output.number] or 0]
-        return wrap(buffer if output.device == self.backend.name else np.asarray(buffer))
-
-    def tree(self, leaves: list[Any], structure: Any, buffers: Sequence[Buffer]) -> Any:
-        return nesting.unflatten(structure, [self.value(leaf, buffers) for leaf in leaves])
-
-    def value(self, leaf: Any, buffers: Sequence[Buffer]) -> Any:
-        if type(leaf) is not Output:
-            return leaf.compute() if type(leaf) is Computed else leaf
-        tensor = self.tensor(leaf, buffers)
-        if leaf.differentiable:
-            tensor._own(autograd.Node([_ORIGIN], _refuse_backward, tensor._buffer.shape))
+    def tensor(self, output: Output, buffer: Buffer, nodes: dict[Output, autograd.Node]) -> Tensor:
+        tensor = wrap(buffer if output.device == self.device else np.asarray(buffer))
+        if output.kind is not Tensor:
+            tensor.__class__ = output.kind
+        if nodes and (node := nodes.get(output)):
+            tensor._node, node.owner = node, weakref.ref(tensor)
         return tensor
-
-
-def _is_row_major(buffer: Buffer) -> bool:
-    if type(buffer) is np.ndarray:
-        return buffer.flags.c_contiguous and buffer.flags.aligned
-    return _is_dense(buffer.shape, buffer.strides)
