@@ -50,14 +50,14 @@ def compile_gpt(layers: int) -> tuple[int, float, float]:
     from benchmarks.runners.with_froog import training_step
     from froog.compiler.pipeline import compile_graph
     from froog.core import devices
+    from froog.jitting.arguments import Arguments
     from froog.jitting.calls import Programs
-    from froog.support import nesting
 
     model = froog.models.GPT2(vocabulary=64, context=32, width=64, layers=layers, heads=4)
     programs = Programs(training_step(model, froog.optim.Adam(model.parameters())), frozen=False)
     batch = froog.Tensor(np.zeros((4, 32), np.int64)), froog.Tensor(np.zeros(128, np.int64))
     backend, start = devices.get("cpu"), time.perf_counter()
-    graph = programs.trace(*nesting.flatten((batch, {})), {}, "cpu").graph
+    graph = programs.trace(Arguments(batch, {})).graph
     nodes, traced = len(graph.nodes), time.perf_counter()
     compile_graph(graph, backend)
     return nodes, traced - start, time.perf_counter() - traced

@@ -16,6 +16,7 @@ import numpy as np
 import froog.core.tensor as tensors
 from froog.core import devices, dtypes, shapes
 from froog.core import primitives as P
+from froog.core.dispatch import context
 from froog.core.dtypes import DType
 from froog.core.shapes import Shape
 from froog.functions import spellings
@@ -84,7 +85,7 @@ def seed(n: int | None, /) -> None:
     >>> first == froog.random.uniform(3).tolist()
     True
     """
-    np.random.seed(n)
+    context.mode.produce(lambda: np.random.seed(n) or 0, (), dtypes.int32, "cpu")  # under jit, at each call
 
 
 def uniform(

@@ -1,6 +1,7 @@
 """jit equals eager, or says why not."""
 
 import gc
+import queue
 import threading
 import warnings
 import weakref
@@ -12,6 +13,7 @@ import froog
 from froog import Tensor, nn, optim
 from froog.nn import functional as F
 
+pytestmark = pytest.mark.filterwarnings("ignore:jit.*appends to traces")
 SCALE = 2.0
 
 
@@ -260,19 +262,19 @@ def test_state_kept_in_an_attribute_is_carried_along():
     assert running.mean.item() == 1 and len(traces) == 2
 
 
-def test_a_flag_that_the_function_flips_is_seen_but_a_counter_is_not():
-    first, traces = True, 0
+def test_a_flag_that_the_function_flips_is_seen_and_a_counter_counts():
+    first, calls = True, 0
 
     @froog.jit
     def once(x):
-        nonlocal first, traces
-        traces += 1
+        nonlocal first, calls
+        calls += 1
         result = x * (10 if first else 1)
         first = False
         return result
 
     assert [once(Tensor([1.0])).item() for _ in range(4)] == [10, 1, 1, 1]
-    assert traces == 2
+    assert calls == 4 and once._programs.traces == 2
 
 
 @pytest.mark.parametrize("look", [lambda x: x.item(), lambda x: 1 if x > 0 else 2, lambda x: x.numpy()])
@@ -296,17 +298,13 @@ def test_a_failed_trace_changes_nothing():
 
 
 def test_a_tensor_that_escapes_says_so():
-    log = []
-    froog.jit(lambda x: log.append(x * 2))(Tensor([1.0]))
-    for use in (lambda: log[0].item(), lambda: log[0] + 1):
+    hidden = queue.LifoQueue()
+    with pytest.warns(UserWarning, match="uses the queue hidden"):
+        froog.jit(lambda x: hidden.put(x * 2))(Tensor([1.0]))
+    escaped = hidden.get()
+    for use in (escaped.item, lambda: escaped + 1):
         with pytest.raises(froog.TraceError, match="Return it"):
             use()
-
-
-def test_backward_through_a_result_says_what_to_do():
-    w = Tensor([1.0])
-    with pytest.raises(froog.TraceError, match=r"Move the backward\(\)"):
-        (froog.jit(lambda x: x * w)(Tensor([2.0])) * 2).sum().backward()
 
 
 def test_it_inlines_in_transforms_and_in_jit():

@@ -380,23 +380,23 @@ def test_a_list_that_grows_by_tensors_is_not_replayed_stale():
         cache.append(x * 2)
         return sum(cache)
 
-    step(pair(1))
-    with pytest.raises(froog.TraceError, match="kept from the tracing"):
-        step(pair(1))
+    assert [step(pair(1)).tolist()[0] for _ in range(3)] == [2, 4, 6]
 
 
-def test_a_float_that_a_trace_recorded_keeps_its_value():
+def test_each_call_records_its_own_tensors_and_floats():
     records = []
-    step = froog.jit(lambda x, rate: records.append(rate * 2) or x * rate)
-    for rate in 1.0, 5.0:
-        step(pair(1), rate)
-    assert records == [2.0] and (pair(1) * records[0]).tolist() == [2, 2]
-    assert type(records[0] + 1) is type(copy.deepcopy(records[0])) is float
+    step = froog.jit(lambda x, rate: records.append((rate * 2, x * rate)))
+    for rate in range(12):
+        step(pair(1), float(rate))
+    assert [(rate, x.tolist()[0]) for rate, x in copy.deepcopy(records)] == [(2 * i, i) for i in range(12)]
+    assert type(records[0][0]) is float
 
 
-def test_a_tensor_put_into_an_argument_is_not_lost_in_silence():
-    with pytest.raises(froog.TraceError, match="Return the tensor"):
-        froog.jit(lambda state: state.update(h=state["h"] + 1))({"h": pair(1)})
+def test_a_tensor_put_into_an_argument_reaches_the_caller():
+    step, state = froog.jit(lambda state: state.update(h=state["h"] + 1)), {"h": pair(1)}
+    for _ in range(12):
+        step(state)
+    assert state["h"].tolist() == [13, 13]
 
 
 @pytest.mark.parametrize("source", ["numpy", "python", "generator"])

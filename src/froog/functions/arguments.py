@@ -40,7 +40,7 @@ def tensor(name: str, x: Any, device: str = "cpu") -> Tensor:
     if isinstance(x, tensors.Tensor):
         return x
     if hasattr(x, "_as_tensor"):
-        return tensors.constant(x, dtypes.float32, device)
+        return tensors.constant(x, dtypes.int64 if isinstance(x, int) else dtypes.float32, device)
     promotion.refuse_listed_tensors(name, x)
     array = to_array(name, x)
     return numpy_calls.notice(x, tensors.constant(array, array.dtype, device))

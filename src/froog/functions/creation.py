@@ -55,7 +55,7 @@ def asarray(
     if isinstance(obj, (list, tuple)) and _holds_tensors(obj):
         obj = manipulation.stack([asarray(x) if isinstance(x, (list, tuple)) else x for x in obj])
     if _holds_tensors(obj):
-        source = tensor("asarray", obj)
+        source = obj.detach() if promotion.is_array(obj) else tensor("asarray", obj)
         x = source.astype(_dtype(dtype, source.dtype)).to(device or source.device)
         shared = (x.dtype, x.device) == (source.dtype, source.device)
         x = x.copy() if copy and shared else x

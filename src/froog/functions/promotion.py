@@ -20,14 +20,23 @@ def refuse_listed_tensors(name: str, operand: Any) -> None:
         raise TypeError(f"{name}: a list of tensors would lose its gradients; join it with froog.stack")
 
 
+def is_array(operand: Any) -> bool:
+    """True of a NumPy array, and of the tensor that stands for one in a jitted function."""
+    if isinstance(operand, tensors.Tensor):
+        return getattr(operand._buffer, "from_numpy", False)
+    return isinstance(operand, np.ndarray)
+
+
 def _rank(name: str, operand: Any) -> tuple[int, DType]:
     """An operand's type, and its say in the result's: tensors with axes most, Python numbers least."""
     if isinstance(operand, tensors.Tensor):
+        if is_array(operand) and dtypes.is_float(operand.dtype):
+            return 0, dtypes.float32
         return 2 if operand.shape else 1, operand.dtype
     if type(operand) in _NUMBER_TYPES:
         return 0, _NUMBER_TYPES[type(operand)]
     if hasattr(operand, "_as_tensor"):
-        return 0, dtypes.float32
+        return 0, _NUMBER_TYPES[operand.__class__]
     refuse_listed_tensors(name, operand)
     dtype = np.asarray(operand).dtype
     if dtype.kind not in "biuf" and dtype.name != "bfloat16":
@@ -53,8 +62,9 @@ def promoted(name: str, *operands: Any, floating: bool = False, device: str = "c
     dtype = result_type(name, *operands)
     if floating and not dtypes.is_float(dtype):
         dtype = dtypes.float32
-    if not any(isinstance(x, tensors.Tensor) for x in operands):  # no tensor to take a float type from
-        arrays = [x.dtype for x in operands if isinstance(x, np.ndarray) and dtypes.is_float(x.dtype)]
+    # With no tensor to take a float type from, arrays keep theirs.
+    if not any(isinstance(x, tensors.Tensor) and not is_array(x) for x in operands):
+        arrays = [x.dtype for x in operands if is_array(x) and dtypes.is_float(x.dtype)]
         dtype = functools.reduce(dtypes.promote, map(dtypes.as_dtype, arrays)) if arrays else dtype
     device = next((x.device for x in operands if isinstance(x, tensors.Tensor)), device)
 

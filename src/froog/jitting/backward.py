@@ -33,7 +33,9 @@ _ORIGIN = autograd.Node((), (), None)
 
 
 def _refuse(reason: str, _: Any = None) -> Any:
-    raise TraceError(f"backward: gradients cannot flow back through this result of a jitted function, {reason}")
+    raise TraceError(
+        f"backward: gradients cannot flow back through this result of a jitted function, {reason}"
+    )
 
 
 class Refusal:
@@ -56,7 +58,9 @@ class Backward:
         self.leaves: list[autograd.Node] = []  # that stand for them in the kept graph
         self._cut_loose(trace)
         self.homes = [_home(trace, trace.outside[number]) for number in self.sources]
-        needed = set(replace(self.graph, outputs=[self.graph.outputs[x.number] for x in outputs]).pruned().nodes)
+        needed = set(
+            replace(self.graph, outputs=[self.graph.outputs[x.number] for x in outputs]).pruned().nodes
+        )
         inputs, overwritten = self.graph.inputs, set(self.graph.updates.values())
         self.copied = [x for x in overwritten if inputs[x] in needed and _bytes(inputs[x]) <= _MOST_COPIED]
         self.lost = sorted(overwritten.difference(self.copied))
@@ -186,14 +190,18 @@ class _Pass:
             if whole.tape.was_used_closed or len(tracer.captured) > captured:
                 _refuse("since a gradient rule reads a float argument or an outer tensor. Call it inside")
             later = range(first_input + len(seeds), len(tracer.inputs))
-            self.more = [(tracer.inputs[x], tracer.producers.get(x) or tracer.constants[x].view) for x in later]
+            self.more = [
+                (tracer.inputs[x], tracer.producers.get(x) or tracer.constants[x].view) for x in later
+            ]
             return tracer.inputs[first_input:], tracer.nodes[first_node:], gradients
 
     def recompute(self, inputs: list[Buffer]) -> list[Buffer]:
         inputs = list(inputs)
         for slot in self.forward_graph.updates.values():
             node = self.forward_graph.inputs[slot]
-            inputs[slot] = self.saving.copy(np.zeros(node.shape, node.dtype) if inputs[slot] is None else inputs[slot])
+            inputs[slot] = self.saving.copy(
+                np.zeros(node.shape, node.dtype) if inputs[slot] is None else inputs[slot]
+            )
         return self.saving.run(inputs)[: self.count]
 
     def run(self, inputs: list[Buffer], saved: list[Buffer], gradients: list[Tensor]) -> list[Tensor | None]:
@@ -203,7 +211,9 @@ class _Pass:
         pulled: list[Tensor | None] = []
         for home in self.homes:
             buffer = None if home is None else next(results)
-            pulled.append(None if home is None else wrap(buffer if home == self.device else np.asarray(buffer)))
+            pulled.append(
+                None if home is None else wrap(buffer if home == self.device else np.asarray(buffer))
+            )
         return pulled
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -19,7 +18,7 @@ from froog.jitting.state import Path
 from froog.jitting.survey import Survey
 from froog.jitting.trace import Trace, device_of
 from froog.jitting.turns import tracing
-from froog.support import interrupts
+from froog.support import callers, interrupts
 from froog.transforms.tracing import DeviceMismatch
 
 _MOST_PROGRAMS = 64  # for each function; the one used longest ago goes first
@@ -53,10 +52,10 @@ class Programs:
                 return checking.checked_call(self.name, self.function, self.run, args, kwargs)
         with self.shared.lock:
             replay: Any = self.last
-            if self.last_outline and not kwargs and outline(args) == self.last_outline:
-                if type(tensors := replay.bind(args, (args, ()))) is list:
-                    self.restless = 0
-                    return replay.run(tensors) if not replay.stores_afterwards else _whole(replay, tensors)
+            is_like_last = self.last_outline and not kwargs and outline(args) == self.last_outline
+            if is_like_last and type(tensors := replay.bind(args, (args, ()))) is list:
+                self.restless = 0
+                return _whole(replay, tensors) if replay.stores_afterwards else replay.run(tensors)
         return self.run(args, kwargs)
 
     def run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -97,6 +96,8 @@ class Programs:
                 self.eager_device, self.by_key, self.last = trace.device, {}, None
                 return None
             replay = Replay(trace, self.shared)
+            for put, owner, value in trace.state.once:
+                put(owner, value)
             bound = replay.bind(arguments.leaves, call, is_first=True)
             assert not isinstance(bound, str), bound
             self.by_key.setdefault(key, []).insert(0, replay)
@@ -133,23 +134,22 @@ class Programs:
         self.late_integers |= {(arguments.structure, number) for number in trace.changed_arguments}
         is_restless = trace.changed_arguments or trace.resizes_arguments or reason and trace.state.changes
         self.restless = self.restless + 1 if is_restless else 0
-        if trace.is_tangled:
-            why = f"changes {trace.changes('an argument')}, and one such list or dict reaches it in two ways"
-        elif self.restless == _MOST_RESTLESS:
+        why = trace.hopeless
+        if self.restless == _MOST_RESTLESS:
             why = f"changes {trace.changes(reason or '')}, and needs a new program for each call"
-        else:
-            if complaints := [x for x in dict.fromkeys(trace.complaints()) if x not in self.told]:
-                self.told.update(complaints)
-                _warn(". Also, ".join(complaints) + ".")
-            if self.traces == _TRACES_BEFORE_WARNING:
-                _warn(
-                    f"{self.name} has been compiled {self.traces} times, last because "
-                    f"{reason or 'the shape, dtype or value of an argument'} changed. Keep shapes fixed, and "
-                    f"pass a number that changes as a float argument or a tensor."
-                )
-            return True
-        _warn(f"{self.name} {why}. From now on it runs eagerly. Keep that state in tensors, or outside it.")
-        return False
+        if why:
+            _warn(f"{self.name} {why}. From now on it runs eagerly. Keep that state in tensors, or outside.")
+            return False
+        if complaints := [x for x in dict.fromkeys(trace.complaints()) if x not in self.told]:
+            self.told.update(complaints)
+            _warn(". Also, ".join(complaints) + ".")
+        if self.traces == _TRACES_BEFORE_WARNING:
+            _warn(
+                f"{self.name} has been compiled {self.traces} times, last because "
+                f"{reason or 'the shape, dtype or value of an argument'} changed. Keep shapes fixed, and "
+                f"pass a number that changes as a float argument or a tensor."
+            )
+        return True
 
     def evict(self) -> None:
         while sum(map(len, self.by_key.values())) > _MOST_PROGRAMS:
@@ -160,7 +160,7 @@ class Programs:
 
 
 def _warn(text: str) -> None:
-    warnings.warn(f"jit: {text}", stacklevel=7)
+    callers.warn(f"jit: {text}")
 
 
 def _whole(replay: Replay, tensors: list[Tensor]) -> Any:
@@ -173,7 +173,9 @@ def _uploaded(value: Any, device: str) -> Any:
 
 
 def _lacks_doubles(device: str, arguments: Arguments) -> bool:
-    if device != "cpu" and any(isinstance(x, np.ndarray) and x.dtype == dtypes.float64 for x in arguments.given):
+    if device != "cpu" and any(
+        isinstance(x, np.ndarray) and x.dtype == dtypes.float64 for x in arguments.given
+    ):
         try:
             devices.get(device).allocate(1, dtypes.float64)
         except devices.DeviceError:

@@ -19,6 +19,7 @@ from froog.support import ledger
 from froog.support import strides as S
 from froog.transforms.graph import Node
 from froog.transforms.modes import Layer
+from froog.transforms.rehearsal import Rehearsal
 from froog.transforms.tracing import Placeholder, Tracer, user_line
 
 
@@ -89,8 +90,11 @@ class Capture(Layer):
         self.outputs: list[Node] = []
         self.fed: dict[int, tuple[np.ndarray, np.ndarray]] = {}  # by slot: arrays that each call reads anew
         self.from_numpy = False  # whether any argument is a NumPy array
-        self.bystanders: dict[autograd.Node, autograd.Node] = {}  # arguments that want no `.grad`: ours, theirs
+        self.bystanders: dict[
+            autograd.Node, autograd.Node
+        ] = {}  # arguments that want no `.grad`: ours, theirs
         self.cut_off: str | None = None  # the line of a `backward()` that misses weights behind an argument
+        self.rehearsal = Rehearsal(self.tracer)
         self.backward_passes = 0
         self.first_pass = autograd.passes[0]
 
@@ -106,10 +110,12 @@ class Capture(Layer):
         tensor._grad, tensor._observer = given._grad, given._observer
         tensor._is_parameter = given._is_parameter
         self._register(tensor, tensor._buffer).argument = number
+        self.rehearsal.give(tensor._buffer.node, given._buffer)
         return tensor
 
     def _register(self, tensor: Tensor, placeholder: Placeholder) -> Outside:
         before = tensor._buffer, tensor._node, tensor._grad, tensor._observer
+        self.rehearsal.give(placeholder.node, tensor._buffer)
         self.outside[id(tensor)] = found = Outside(tensor, before, placeholder, len(self.tracer.inputs) - 1)
         return found
 
@@ -127,7 +133,9 @@ class Capture(Layer):
     def run(self, primitive: autograd.Primitive, inputs: Sequence[Tensor], params: dict[str, Any]) -> Buffer:
         result = self.tracer.run(primitive, inputs, params)
         if self.from_numpy and type(result) is Placeholder and primitive is not P.stop_gradient:
-            arrays = [x._buffer.from_numpy for x in inputs if x._buffer.from_numpy or not _is_number(x._buffer)]
+            arrays = [
+                x._buffer.from_numpy for x in inputs if x._buffer.from_numpy or not _is_number(x._buffer)
+            ]
             result.from_numpy = bool(arrays) and all(arrays)  # without jit, NumPy would have computed it
         return result
 
@@ -151,8 +159,9 @@ class Capture(Layer):
 
     def touch(self, owner: Any, attribute: str, writing: bool = False) -> None:
         if attribute == "attributes":
-            return
-        if attribute == "backward":
+            if hasattr(type(owner), "step"):  # an optimizer, whose inputs count a step when they are made
+                self.rehearsal.stop_at(len(self.tracer.inputs))
+        elif attribute == "backward":
             self.backward_passes += 1
             self._spare_bystanders(owner._node)
         elif found := self.find(owner):
@@ -211,6 +220,7 @@ class Capture(Layer):
 
     def undo(self) -> None:
         self.tracer.active = False
+        self.rehearsal.values.clear()
         autograd.passes[0] = self.first_pass
         for found in self.outside.values():
             if found.touched:  # another thread may have updated one that was only read

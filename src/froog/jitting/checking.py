@@ -85,12 +85,14 @@ def checked_call(name: str, function: Callable[..., Any], compiled: Any, args: A
     result = compiled(args, kwargs)
     for what, found in outcome(result).items():
         if difference := _difference(expected[what], found):
-            raise TraceError(f"jit: {name} differs from eager mode in {what.partition(' #')[0]}: {difference}")
+            raise TraceError(
+                f"jit: {name} differs from eager mode in {what.partition(' #')[0]}: {difference}"
+            )
     return result
 
 
 def _plain(value: Any, survey: Survey, above: tuple[int, ...]) -> Any:
-    """A lasting description: arrays, plain values and lists of them. An outside object gives only its class."""
+    """A lasting description: arrays, plain values and lists of them. Outside objects give their class."""
     if is_plain(value):
         return np.array(value) if isinstance(value, (float, np.floating)) else value
     if isinstance(value, (Tensor, np.ndarray)):
@@ -109,7 +111,9 @@ def _difference(eager: Any, jitted: Any) -> str | None:
             return f"it has {len(jitted)} parts, not {len(eager)}"
         return next(filter(None, map(_difference, eager, jitted)), None)
     if not (isinstance(eager, np.ndarray) and isinstance(jitted, np.ndarray)):
-        is_equal = not isinstance(eager, np.ndarray) and not isinstance(jitted, np.ndarray) and eager == jitted
+        is_equal = (
+            not isinstance(eager, np.ndarray) and not isinstance(jitted, np.ndarray) and eager == jitted
+        )
         return None if is_equal else f"it is {jitted!r}, not {eager!r}"
     if eager.shape != jitted.shape:
         return f"its shape is {jitted.shape}, not {eager.shape}"

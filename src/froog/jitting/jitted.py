@@ -51,10 +51,12 @@ class Jitted(Generic[Result]):
         with programs.shared.lock:
             if programs.last and not args and not kwargs:
                 print(explain(programs.last, None))
-            elif not (programs.is_off or programs.eager_device) and (found := programs.find(Arguments(args, kwargs))):
+            elif not (programs.is_off or programs.eager_device) and (
+                found := programs.find(Arguments(args, kwargs))
+            ):
                 print(explain(*found))
             else:
-                print("No kernels: this function runs eagerly, as it does without a C compiler or with FROOG_JIT=off.")
+                print("No kernels: this function runs eagerly, as all do without a C compiler.")
 
     def source(self) -> str:
         """The code that was generated for the last call."""

@@ -36,7 +36,9 @@ def _apply(function: Callable[..., Any], *operands: Any, pinned: bool = False) -
     live = [x for x in operands if is_late(x) and x.tape.is_open]
     if not live:
         return value
-    steps = [x.step if is_late(x) and x.tape.is_open else Step(x.value if is_late(x) else x) for x in operands]
+    steps = [
+        x.step if is_late(x) and x.tape.is_open else Step(x.value if is_late(x) else x) for x in operands
+    ]
     step, tape = Step(value, function, steps, live[0].step.name), live[0].tape
     if not pinned and (type(value) is int or isinstance(value, (float, np.floating))):
         result = late(tape, step)
@@ -89,6 +91,8 @@ class Late:
         return int if type(self.value) is int else float
 
     def _now(self) -> Any:
+        if self.tape.call.value is not None:  # an effect that each call repeats is asking
+            return self.step.value
         self.tape.was_used_closed |= not self.tape.is_open
         return self.value
 

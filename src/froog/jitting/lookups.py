@@ -13,10 +13,10 @@ from typing import Any
 from froog.jitting.places import MISSING, Aspect, Contents, Way, is_plain
 
 KINDS = (dict, OrderedDict, defaultdict, Counter, list, set)
-_OWN = frozenset(
-    "__class__ __class_getitem__ __delattr__ __dir__ __getattribute__ __init__ __init_subclass__ __new__ "
-    "__setattr__ __subclasshook__ fromkeys".split()
-)
+_OWN = frozenset({
+    "__class__", "__class_getitem__", "__delattr__", "__dir__", "__getattribute__", "__init__",
+    "__init_subclass__", "__new__", "__setattr__", "__subclasshook__", "fromkeys",
+})  # fmt: skip
 
 
 class Lookups:

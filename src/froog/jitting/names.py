@@ -14,14 +14,14 @@ _VARIABLES = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF", "LOAD_FAST")
 _ATTRIBUTES = ("LOAD_ATTR", "LOAD_METHOD")
 _CONSTANTS = ("LOAD_CONST", "LOAD_SMALL_INT")
 _WRITES = ("STORE_ATTR", "STORE_SUBSCR", "STORE_SLICE", "STORE_GLOBAL", "STORE_DEREF", "DELETE_")
-_CHANGING_CALLS = frozenset(
-    "add append appendleft clear discard extend fill insert move_to_end next pop popitem popleft put remove "
-    "reverse rotate send setattr setdefault sort update".split()
-)
+_CHANGING_CALLS = frozenset({
+    "add", "append", "appendleft", "clear", "discard", "extend", "fill", "insert", "move_to_end", "next",
+    "pop", "popitem", "popleft", "put", "remove", "reverse", "rotate", "send", "setattr", "setdefault",
+    "sort", "update",
+})  # fmt: skip
 _BY_NAME = frozenset({"getattr", "hasattr", "setattr", "delattr"})
-_REFLECTION = frozenset(
-    "vars dir __dict__ __getattribute__ attrgetter methodcaller eval exec globals format_map dumps".split()
-)
+_REFLECTING_BUILTINS = frozenset({"vars", "dir", "eval", "exec", "globals"})
+_REFLECTION = frozenset({"__dict__", "__getattribute__", "attrgetter", "methodcaller", "format_map", "dumps"})
 _FORM = frozenset({"shape", "ndim", "dtype", "size", "T", "reshape"})
 
 
@@ -61,6 +61,7 @@ def names_in(code: CodeType) -> Names:
             names.keys.add(steps[number - 1].argval)
         if step.opname in _VARIABLES + _ATTRIBUTES + ("IMPORT_FROM", "LOAD_SUPER_ATTR"):
             _note_use(names, step.argval, steps[number + 1 : number + 12])
+    names.is_reflective |= not names.globals.isdisjoint(_REFLECTING_BUILTINS)
     for text in _strings(code.co_consts):
         names.strings.add(text)
         # As in attrgetter("a.b") and "{0.b}".format(a).

@@ -91,7 +91,7 @@ class Way:
         return partial(self.read, owner)
 
     def views(self, owner: Any) -> list[Iterable[Any]]:
-        """Live iterables that yield the same objects for as long as this part is unchanged, if there are any."""
+        """Live iterables that yield the same objects for as long as this part is unchanged."""
         return []
 
 
@@ -117,7 +117,7 @@ class Item(Way):
 
 @dataclass
 class Attribute(Way):
-    """An entry in the table of an object or a class. No `__setattr__` runs: what it did has its own places."""
+    """An entry in the table of an object or a class. Writing it runs no `__setattr__`."""
 
     key: str
 
@@ -141,7 +141,7 @@ class Member(Way):
     """An attribute that is in no table: a slot, the contents of a closure's cell, a function's defaults."""
 
     key: str
-    descriptor: Any
+    descriptor: Any = None
 
     def read(self, owner: Any) -> Any:
         try:
@@ -157,7 +157,9 @@ class Member(Way):
 
     def probe(self, owner: Any) -> Callable[[], Any]:
         """It may raise where `read` would find nothing."""
-        return super().probe(owner) if self.read(owner) is MISSING else partial(self.descriptor.__get__, owner)
+        return (
+            super().probe(owner) if self.read(owner) is MISSING else partial(self.descriptor.__get__, owner)
+        )
 
 
 @dataclass

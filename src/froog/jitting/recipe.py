@@ -1,17 +1,20 @@
-"""How each call makes its own copy of what the trace returned or stored: the same objects around new tensors."""
+"""How each call makes its own copy of what the trace returned or stored, around its own tensors."""
 
 from __future__ import annotations
 
 import io
 import pickle
+import sys
 import types
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from froog.jitting.places import is_plain, is_tuple, tuple_like
 
 FRESH: Any = object()  # says of an object that the trace made it
-_CODE = (type, types.FunctionType, types.BuiltinFunctionType, types.ModuleType)
+_CODE = (type, types.FunctionType, types.ModuleType)
 _PICKLED_BY_ITSELF = (list, dict, set, tuple, bytearray)
 
 
@@ -23,17 +26,17 @@ class Recipe:
 
     def __init__(self, value: Any, part_for: Callable[[Any], Any]) -> None:
         self.parts: list[Any] = []
-        self.shared: list[Any] = []  # objects that the trace made, but that cannot be made again
+        self.unmakeable: list[Any] = []  # objects that the trace made, but that cannot be made again
         numbers: dict[int, tuple[int, Any]] = {}  # with the object, so that its identity stays its own
         fresh: list[Any] = []
 
         def number_of(x: Any) -> int | None:
             if id(x) not in numbers:
                 part = x if is_plain(x) else FRESH if is_tuple(x) else part_for(x)
-                if part is FRESH and _can_be_pickled(x):
-                    return None
-                if part is FRESH and (not isinstance(x, _CODE) or getattr(x, "__closure__", None)):
-                    self.shared.append(x)
+                if part is FRESH and not _is_lasting(x):
+                    if _can_be_pickled(x):
+                        return None
+                    self.unmakeable.append(x)
                 numbers[id(x)] = len(self.parts), x
                 self.parts.append(x if part is FRESH else part)
             return numbers[id(x)][0]
@@ -73,6 +76,20 @@ def _filled(plan: Any, parts: list[Any]) -> Any:
     if type(plan) is int:
         return parts[plan]
     return tuple_like(plan, [parts[x] if type(x) is int else _filled(x, parts) for x in plan])
+
+
+def _is_lasting(value: Any) -> bool:
+    """Whether it can be imported, or is a function that holds nothing."""
+    if isinstance(value, types.ModuleType):
+        return sys.modules.get(value.__name__) is value
+    if type(value) is types.FunctionType and not (value.__closure__ or value.__defaults__ or vars(value)):
+        return True
+    if not isinstance(value, _CODE):
+        return isinstance(value, (types.BuiltinFunctionType, np.ufunc)) or value is Ellipsis
+    found: Any = sys.modules.get(value.__module__)
+    for name in value.__qualname__.split("."):
+        found = getattr(found, name, None)
+    return found is value or value.__module__ == "builtins"
 
 
 def _can_be_pickled(value: Any) -> bool:

@@ -34,7 +34,7 @@ _NO_HISTORY: dict[Output, autograd.Node] = {}
 class Replay:
     def __init__(self, trace: Trace, shared: Shared) -> None:
         self.compiled = Compiled(trace.graph, trace.device, shared)
-        self.device = trace.device
+        self.device, self.plan, self.program = trace.device, self.compiled.plan, self.compiled.program
         # A GPU raises later, perhaps while another program runs.
         self.index_checks = index_checks(trace.graph) if trace.device == "cpu" else []
         self._take_state(trace)
@@ -110,9 +110,8 @@ class Replay:
 
     def bind(self, leaves: Sequence[Any], call: Any, is_first: bool = False) -> list[Tensor] | str:
         """The outside tensors of this call, or the reason why the program does not fit it."""
-        if reason := self.guards.broken():
-            if not is_first:
-                return reason
+        if not is_first and (reason := self.guards.broken()):
+            return reason
         if self.tape and (reason := self.tape.run(call, not is_first)):
             return reason
         tensors = self.tensors.copy()

@@ -21,7 +21,14 @@ _CARRIERS = frozenset(
     {"collections", "collections.abc", "configparser", "copy", "dataclasses", "os", "string", "weakref"}
 )
 # What these call is their own business.
-_ERRANDS = ("importlib.", "_frozen_importlib.", "logging.", "warnings.", "froog.backends.", "froog.jitting.survey.")
+_ERRANDS = (
+    "importlib.",
+    "_frozen_importlib.",
+    "logging.",
+    "warnings.",
+    "froog.backends.",
+    "froog.jitting.survey.",
+)
 
 
 @functools.cache
@@ -35,6 +42,11 @@ def is_library(module: str | None) -> bool:
             _STANDARD_FOLDER
         )
     return top in ("numpy", "ml_dtypes") or top.startswith("namedtuple_")
+
+
+@functools.cache
+def is_installed(module: str) -> bool:
+    return "-packages" in (getattr(sys.modules.get(module), "__file__", None) or "")
 
 
 class Listener:
@@ -87,6 +99,7 @@ class Listener:
                 return monitoring.DISABLE
             if id(code) not in self.settled and threading.get_ident() == thread:
                 self._started(frame)
+            return None
 
         def listening() -> _T:
             monitoring.use_tool_id(tool, "froog.jit")

@@ -4,7 +4,8 @@
 - A place that was changed is set again by each call. What it held before is *moving* state: each call fetches
   its own, and checks that it has the same outline. Tensors in it are inputs, and so are numbers once a trace
   has seen them change.
-- A list that the code can only append to needs no guard, and each call appends to it.
+- A list that the code can only append to needs no guard. Each call appends its own tensors and numbers to it.
+  Constants are appended by the trace alone, which is how programs count traces; that gets a warning.
 """
 
 from __future__ import annotations
@@ -20,7 +21,16 @@ import numpy as np
 from froog.core.tensor import Tensor
 from froog.jitting import lookups
 from froog.jitting.late import is_late, late
-from froog.jitting.places import Aspect, Contents, Place, holds_objects, is_tuple, objects_in, same, tuple_like
+from froog.jitting.places import (
+    Aspect,
+    Contents,
+    Place,
+    holds_objects,
+    is_tuple,
+    objects_in,
+    same,
+    tuple_like,
+)
 from froog.jitting.survey import FORM, Survey, can_be_replaced, memory_of
 from froog.jitting.tape import Step, Tape
 from froog.jitting.unrepeatable import Complaint
@@ -40,10 +50,13 @@ class State:
     def __init__(self, tape: Tape, changing: dict[str, set[Path]]) -> None:
         self.tape, self.changing = tape, changing
         self.survey = Survey(self._lend)
-        self.moving: dict[int, Step] = {}  # what fetches each call's own object, by the identity of the trace's
+        self.moving: dict[
+            int, Step
+        ] = {}  # what fetches each call's own object, by the identity of the trace's
         self.fixed: set[int] = set()
         self.guarded: list[Place] = []
         self.writes: list[Write] = []
+        self.once: list[Write] = []  # these are not repeated
         self.changes: list[tuple[Place, Any]] = []
         self.complaints: list[Complaint] = []
         self.logs: set[Place] = set()
@@ -73,6 +86,7 @@ class State:
             elif holds_objects(added := now[len(place.value) :]):
                 self.writes.append(Write(list.extend, place.owner, added))
             else:
+                self.once.append(Write(list.extend, place.owner, added))
                 text = f"appends to {place.name} only while it is traced. Do that outside the function"
                 self.complaints.append(Complaint(words_for(place, now), text))
         self.changes = [(place, now) for place, now in self.changes if place not in logs]
@@ -84,7 +98,9 @@ class State:
             elif place in dynamic or not self._is_only_fed(place, fed):
                 self.guarded.append(place)
         for place in followed:
-            self._follow(self.tape.fetch(place.name, place.way.read, Step(place.owner)), place.lent, place.name)
+            self._follow(
+                self.tape.fetch(place.name, place.way.read, Step(place.owner)), place.lent, place.name
+            )
         for value, step in arguments:
             self._follow(step, value, step.name)
 
@@ -128,11 +144,13 @@ class State:
     def _is_only_fed(self, place: Place, fed: set[int]) -> bool:
         if not isinstance(place.owner, np.ndarray) or memory_of(place.owner) not in fed:
             return False
-        named = {x.name.rpartition(".")[2] for x in self._holders(place.owner) if not isinstance(x.way, Contents)}
+        named = {
+            x.name.rpartition(".")[2] for x in self._holders(place.owner) if not isinstance(x.way, Contents)
+        }
         return named.isdisjoint(self.survey.names.inspected)
 
     def _fixed_places(self, dynamic: set[Place], logs: set[Place]) -> Iterator[Place]:
-        """Those of the objects that every call shares: all that is reached without passing a changed place."""
+        """Those of the objects that all calls share: what is reached without passing a changed place."""
         survey = self.survey
         owners = [place.owner for place in survey.places if id(place.owner) not in survey.objects]
         in_logs = {id(x) for place in logs for x in objects_in(place.value) if len(self._holders(x)) == 1}
@@ -148,7 +166,7 @@ class State:
                         yield place
 
     def _follow(self, step: Step, value: Any, name: str) -> None:
-        """Check that `step` gives something with the outline of `value`, and fetch the parts that may differ."""
+        """Check that what `step` gives has the outline of `value`, and fetch the parts that may differ."""
         tape, value = self.tape, lookups.original(value)
         if is_late(value):
             tape.expect(name, type(value.value), type, step)

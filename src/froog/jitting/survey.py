@@ -27,10 +27,24 @@ from froog.jitting import lookups
 from froog.jitting.late import is_late
 from froog.jitting.names import Names, names_in
 from froog.jitting.places import (
-    CONTAINERS, MISSING, Aspect, Attribute, Contents, Item, Keys, Member, Place, Values, Way,
-    is_tuple, objects_in, same, table_of, tuple_like,
+    CONTAINERS,
+    MISSING,
+    Aspect,
+    Attribute,
+    Contents,
+    Item,
+    Keys,
+    Member,
+    Place,
+    Values,
+    Way,
+    is_tuple,
+    objects_in,
+    same,
+    table_of,
+    tuple_like,
 )  # fmt: skip
-from froog.jitting.running import is_library
+from froog.jitting.running import is_installed, is_library
 from froog.jitting.unrepeatable import Unrepeatable
 from froog.jitting.watched import Watched
 
@@ -38,7 +52,9 @@ FORM = operator.attrgetter("_buffer.shape", "_buffer.dtype", "_buffer.device", "
 _LONGEST = 128  # a longer list, dict or set gets a stand-in that notes what is looked up
 _LARGEST_ARRAY = 2**18  # bytes; of a larger one, a sample is guarded
 _CELL = Member("cell_contents", vars(types.CellType)["cell_contents"])
-_OF_A_FUNCTION = [Member(x, vars(types.FunctionType)[x]) for x in ("__code__", "__defaults__", "__kwdefaults__")]
+_OF_A_FUNCTION = [
+    Member(x, vars(types.FunctionType)[x]) for x in ("__code__", "__defaults__", "__kwdefaults__")
+]
 _VIEWS = (types.MappingProxyType, type({}.keys()), type({}.values()), type({}.items()))
 _PARTS = {
     types.MethodType: ("__self__", "__func__"),
@@ -68,7 +84,9 @@ class Survey:
         self.codes: dict[int, types.CodeType] = {}
         self.imports: list[str] = []  # modules that were not loaded yet when the code that imports them began
         self._functions: dict[int, list[types.FunctionType]] = defaultdict(list)  # by their code
-        self._tables: list[tuple[Any, str, set[str]]] = []  # objects, with the attributes that they began with
+        self._tables: list[
+            tuple[Any, str, set[str]]
+        ] = []  # objects, with the attributes that they began with
         self._known: set[tuple[int, type, Any]] = set()
         self._stand_ins: dict[int, Any] = {}
         self._waiting: list[tuple[Any, str]] = []
@@ -131,13 +149,13 @@ class Survey:
         for function in self._functions.get(id(code), ()):
             self._closure(function)
         for owner, name, keys in list(self._tables):
-            self._attributes(owner, name, keys, self._wanted(owner, keys) if opens_all else new & keys)
+            self._attributes(owner, name, keys, self._wanted(owner, name, keys) if opens_all else new & keys)
         for module in [x for x in self.objects.values() if type(x) is types.ModuleType]:
             self._module(module)
         self._drain()
 
     def _globals(self, names: Names, space: dict[str, Any]) -> None:
-        by_string = not names.mentioned.isdisjoint(("globals", "eval", "exec"))
+        by_string = not names.globals.isdisjoint(("globals", "eval", "exec"))
         for name in sorted(names.globals) + [key for key in space if by_string and not key.startswith("_")]:
             self._add(space, Item(name), name)
 
@@ -191,16 +209,16 @@ class Survey:
         return self._stand_ins[id(value)][1]
 
     def _attributes(self, owner: Any, name: str, first_keys: set[str], keys: Any) -> None:
-        skipped = getattr(type(owner), "_unguarded", ()) if self.lend else ()
+        skipped = getattr(type(owner), "_unguarded", ()) if self.lend and isinstance(owner, Watched) else ()
         for key in [key for key in table_of(owner) if key in keys and key not in skipped] if keys else ():
             before = None if key in first_keys else MISSING
             self._add(owner, Attribute(key), f"{name}.{key}", before, isinstance(owner, Watched))
 
-    def _wanted(self, owner: Any, keys: set[str]) -> set[str]:
-        """The attributes that the code can reach: by their names, by reflection, or through froog's methods."""
+    def _wanted(self, owner: Any, name: str, keys: set[str]) -> set[str]:
+        """The attributes that the code can reach: by name, by reflection, or through froog's methods."""
         wanted, table = keys & self.names.mentioned, table_of(owner)
         own_names = _own_names(type(owner))
-        if self.names.is_reflective and not _is_librarys(owner) or own_names and not self.lend:
+        if self.names.is_reflective and _is_open(owner, name) or own_names and not self.lend:
             return {key for key in keys if key in wanted or not str(key).startswith("__")}
         if own_names:
             wanted |= {key for key in keys if _holds_parts(table.get(key))}
@@ -211,7 +229,7 @@ class Survey:
         wanted = names.mentioned & space.keys()
         if not is_library(module.__name__):
             wanted |= names.strings if "getattr" in names.read or "hasattr" in names.read else set()
-            wanted |= {key for key in space if names.is_reflective and "__path__" not in space}
+            wanted |= {key for key in space if names.is_reflective and not is_installed(module.__name__)}
         for key in sorted(wanted):
             if not key.startswith("__") and (module, key) != (sys, "modules"):
                 self._add(space, Item(key), f"{module.__name__}.{key}")
@@ -292,7 +310,7 @@ class Survey:
             if is_users:
                 self._add(value, Aspect(type), f"the class of {name}", is_counted=is_counted)
         self._tables.append((value, name, keys := set(table)))
-        self._attributes(value, name, keys, self._wanted(value, keys))
+        self._attributes(value, name, keys, self._wanted(value, name, keys))
 
 
 _HEAP_TYPE = 1 << 9  # a class that is written in Python
@@ -304,8 +322,17 @@ def _is_librarys(value: Any) -> bool:
     if kind is types.FunctionType:
         return is_library(value.__globals__.get("__name__"))
     if issubclass(kind, type):
-        return is_library(value.__module__)
-    return is_library(kind.__module__) and kind.__name__ not in _RECORDS
+        return is_library(str(value.__module__))
+    return is_library(str(kind.__module__)) and kind.__name__ not in _RECORDS
+
+
+def _is_open(owner: Any, name: str) -> bool:
+    """Whether to take all attributes once code reflects. Installed packages are not searched in depth."""
+    if isinstance(owner, Watched) or _is_librarys(owner):
+        return isinstance(owner, Watched)
+    if isinstance(owner, (type, types.FunctionType)):
+        return not is_installed(str(owner.__module__))
+    return name.count(".") < 3 or not is_installed(str(type(owner).__module__))
 
 
 def can_be_replaced(value: Any) -> bool:
@@ -316,7 +343,11 @@ def can_be_replaced(value: Any) -> bool:
     if issubclass(kind, Tensor) or kind in (*lookups.KINDS, *CONTAINERS, types.SimpleNamespace):
         return True
     bases = [base for base in kind.__mro__ if base not in (*lookups.KINDS, *CONTAINERS, object)]
-    return not _is_librarys(value) and all(base.__flags__ & _HEAP_TYPE for base in bases) and not _own_names(kind)
+    return (
+        not _is_librarys(value)
+        and all(base.__flags__ & _HEAP_TYPE for base in bases)
+        and not _own_names(kind)
+    )
 
 
 def _hidden_parts(value: Any, kind: type) -> Iterator[Any]:
@@ -325,7 +356,7 @@ def _hidden_parts(value: Any, kind: type) -> Iterator[Any]:
         yield from (getattr(value, name) for name in _PARTS.get(base, ()))
     if issubclass(kind, type):
         yield value.__bases__
-        if not is_library(value.__module__):
+        if not _is_librarys(value):
             yield from (x for x in vars(value).values() if hasattr(type(x), "__get__"))
     elif issubclass(kind, tuple):
         yield tuple(tuple.__iter__(value))
@@ -353,7 +384,9 @@ def _slots(kind: type) -> list[Member]:
 @functools.lru_cache(maxsize=1024)
 def _own_names(kind: type) -> set[str]:
     """The names in the methods that a class has from froog, whose code is not listened to."""
-    bases = [base for base in kind.__mro__ if base.__module__.startswith("froog.") and _is_librarys(base)]
+    bases = [
+        base for base in kind.__mro__ if str(base.__module__).startswith("froog.") and _is_librarys(base)
+    ]
     methods = [getattr(x, "fget", x) for base in bases for x in vars(base).values()]
     codes = [x.__code__ for method in methods for x in _unwrapped(method) if type(x) is types.FunctionType]
     for code in codes:

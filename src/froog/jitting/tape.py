@@ -1,4 +1,4 @@
-"""The little Python that each call repeats before its program: fetch state, do sums on numbers, check them."""
+"""The little Python that each call repeats before its program: fetch state, do sums, check them."""
 
 from __future__ import annotations
 
@@ -15,7 +15,9 @@ class Step:
 
     __slots__ = ("value", "function", "operands", "expected", "name")
 
-    def __init__(self, value: Any, function: Any = None, operands: Sequence[Step] = (), name: str = "") -> None:
+    def __init__(
+        self, value: Any, function: Any = None, operands: Sequence[Step] = (), name: str = ""
+    ) -> None:
         self.value, self.function, self.operands, self.name = value, function, operands, name
         self.expected = _ANY
 

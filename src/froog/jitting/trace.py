@@ -24,12 +24,15 @@ from froog.jitting.running import Listener
 from froog.jitting.state import Path, State, Write, words_for
 from froog.jitting.survey import FORM, Survey, memory_of
 from froog.jitting.tape import Step, Tape
-from froog.jitting.unrepeatable import Complaint
 from froog.support import nesting
 from froog.support.interrupts import call_then
 from froog.transforms.graph import Graph
 
 _AN_ARGUMENT = "an argument"
+_ASKING_FOR_FORM = frozenset({
+    "shape", "ndim", "size", "dtype", "device", "requires_grad", "len", "zeros_like", "ones_like",
+    "full_like",
+})  # fmt: skip
 
 
 class Trace:
@@ -52,7 +55,7 @@ class Trace:
         self.arguments, self.pinned, self.frozen = arguments, pinned, frozen
         self.outputs: list[Output] = []  # the tensors that it returns or stores
         self.changed_arguments: list[int] = []  # leaves that it replaces in the lists and dicts that it gets
-        self.is_tangled = False  # it changes a list or dict that it gets, and also reaches that another way
+        self.hopeless: str | None = None  # why no program can do what it does
         turns.unfinished.append((threading.get_ident(), self._undo))
         call_then(lambda: self._run(function, device), self._undo)
 
@@ -84,7 +87,9 @@ class Trace:
             if isinstance(leaf, Tensor) and number not in self.pinned:
                 if id(given[number]) not in made:
                     place = device if leaf.device == "cpu" else leaf.device
-                    made[id(given[number])] = self.capture.argument(number, leaf, place, leaf is not given[number])
+                    made[id(given[number])] = self.capture.argument(
+                        number, leaf, place, leaf is not given[number]
+                    )
                 stand_ins[number] = made[id(given[number])]
         for number in self.arguments.late:
             kind = int if type(given[number]) is int else float
@@ -113,7 +118,7 @@ class Trace:
         for slot, (source, values) in self.capture.fed.items():
             if memory_of(source) in written:  # by the time of its use, it was not what a call begins with
                 tracer.producers[slot] = values.copy
-        self._settle_arguments()
+        self._settle_arguments(written)
         self._guard_aliases()
         if self.listener.was_displaced or self.survey.has_imported():  # this trace serves one call only
             self.tape.expect("code that the first trace could not see", False, lambda: True)
@@ -122,18 +127,21 @@ class Trace:
                 if getattr(type(group), "_inputs", None) and group._inputs:
                     state.guarded.append(Place(group, Item("lr"), "a learning rate", group["lr"], None))
 
-    def _settle_arguments(self) -> None:
+    def _settle_arguments(self, arrays: set[int]) -> None:
         """What the function did to its copies of lists and dicts, each call does to the caller's."""
         originals = [*map(id, containers_in(self.arguments.tree))]
         written = {id(write.owner) for write in self.state.writes}
+        is_tangled = any(memory_of(x) in arrays for x in self.arguments.given if isinstance(x, np.ndarray))
         for place, original in zip(self.copies, originals):
             if original in written:
-                self.is_tangled = True
+                is_tangled = True
             elif not same(now := place.read(), place.value):
                 self.state.writes.append(Write(place.way.write, place.owner, now))
                 self.state.changes.append((place, now))
                 is_reached = original in self.state.fixed or original in self.state.moving
-                self.is_tangled |= is_reached or originals.count(original) > 1
+                is_tangled |= is_reached or originals.count(original) > 1
+        if is_tangled:
+            self.hopeless = f"changes {self.changes(_AN_ARGUMENT)}, and reaches an argument in two ways"
         leaves, structure = nesting.flatten(self.tree)
         if structure == self.arguments.structure:
             self.changed_arguments = [i for i, x in enumerate(leaves) if not same(x, self.stand_ins[i])]
@@ -163,7 +171,9 @@ class Trace:
         outside = self.capture.find
         leaves, structure = nesting.flatten(result)
         if any(isinstance(x, Tensor) and outside(x) for x in leaves):  # results belong to the caller
-            result = nesting.unflatten(structure, [x._alias() if isinstance(x, Tensor) else x for x in leaves])
+            result = nesting.unflatten(
+                structure, [x._alias() if isinstance(x, Tensor) else x for x in leaves]
+            )
         writes = self.state.writes
         for found in self.capture.outside.values():
             if found.switches_grad and bool(found.tensor._node) != bool(found.before[1]):
@@ -172,9 +182,10 @@ class Trace:
         self._copy_numbers = {id(place.owner): number for number, place in enumerate(self.copies)}
         self._owners = {id(write.owner) for write in writes}
         self.recipe = Recipe((result, *[write[1:] for write in writes]), self._part_for)
-        for x in self.recipe.shared:
-            text = f"makes a {type(x).__name__} that all calls will share. Make it outside the function"
-            self.state.complaints.append(Complaint([getattr(x, "__name__", "")], text))
+        for x in self.recipe.unmakeable:
+            line = f"{x.__code__.co_filename}:{x.__code__.co_firstlineno}" if hasattr(x, "__code__") else None
+            line = line or self.line_of([getattr(x, "__name__", type(x).__name__)])
+            self.hopeless = f"keeps a {type(x).__name__}, made at {line}, that no other call could make again"
 
     def _part_for(self, value: Any) -> Any:
         """What takes the place of one of the trace's objects in each call."""
@@ -186,7 +197,9 @@ class Trace:
         if id(value) in self._copy_numbers:
             return self._container(self._copy_numbers[id(value)])
         if not isinstance(value, Tensor):
-            is_old = id(value) in self.survey.objects or id(value) in self.state.fixed or id(value) in self._owners
+            is_old = (
+                id(value) in self.survey.objects or id(value) in self.state.fixed or id(value) in self._owners
+            )
             is_view = isinstance(value, np.ndarray) and memory_of(value) in self.survey.arrays
             return value if is_old or is_view else FRESH
         found = self.capture.outside.get(id(value))
@@ -208,14 +221,24 @@ class Trace:
         self.outside = list(capture.outside.values())
         for found in self.outside:
             found.variable = self.state.moving.get(id(found.tensor))
-            if (parent := found.gradient_of) and id(found.tensor) in self.state.fixed and parent.argument is None:
+            if (
+                (parent := found.gradient_of)
+                and id(found.tensor) in self.state.fixed
+                and parent.argument is None
+            ):
                 name = "a gradient that it also uses by another name"
-                tape.expect(name, found.tensor, operator.attrgetter("_grad"), parent.variable or Step(parent.tensor))
-        unread = [x for x in self.survey.tensors if id(x) in self.state.fixed and id(x) not in capture.outside]
+                tape.expect(
+                    name, found.tensor, operator.attrgetter("_grad"), parent.variable or Step(parent.tensor)
+                )
+        unread = [
+            x for x in self.survey.tensors if id(x) in self.state.fixed and id(x) not in capture.outside
+        ]
         if unread and not self.survey.names.mentioned.isdisjoint(_ASKING_FOR_FORM):
             forms = [self.survey.forms[id(x)] for x in unread]
             tape.expect("the shape or dtype of a tensor", True, lambda: [*map(FORM, unread)] == forms)
-        staying = [x for x in self.outside if not (x.value or x.gradient_of or x.variable) and x.argument is None]
+        staying = [
+            x for x in self.outside if not (x.value or x.gradient_of or x.variable) and x.argument is None
+        ]
         frozen = frozenset([*tracer.constants, *(x.slot for x in staying if self.frozen)])
         self.graph = Graph(list(tracer.nodes), list(tracer.inputs), capture.outputs, updates, frozen)
         self.graph.any_order = results if self.device == "cpu" else 0
@@ -238,11 +261,6 @@ class Trace:
         """The places that it changes, with their lines. The one that is called `first` comes first."""
         changes = sorted(self.state.changes, key=lambda change: change[0].name != first)[:3]
         return " and ".join(f"{x.name} at {self.line_of(words_for(x, now))}" for x, now in changes)
-
-
-_ASKING_FOR_FORM = frozenset(
-    "shape ndim size dtype device requires_grad len zeros_like ones_like full_like empty_like".split()
-)
 
 
 def _number(kind: type, number: int, call: Any) -> Any:

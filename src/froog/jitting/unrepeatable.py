@@ -1,4 +1,4 @@
-"""State that can be neither undone nor set again, such as an iterator's. A trace that changes it must say so."""
+"""State that can be neither undone nor set again, such as an iterator's. Changing it gets a warning."""
 
 from __future__ import annotations
 
@@ -47,10 +47,11 @@ class Unrepeatable:
             text = f"uses the queue {name} only while it is traced. Do that outside the function"
             self._watch(value.qsize, Complaint([word], text))
         elif isinstance(getattr(kind, "__next__", None), types.WrapperDescriptorType):
-            if not issubclass(kind, io.IOBase):
-                text = f"takes from the iterator {name} only while it is traced. Pass the item as an argument"
-                self.iterators.append(Complaint([word, "next"], text))
-                self._watch(lambda: _position(value), self.iterators[-1])
+            if issubclass(kind, io.IOBase):
+                return
+            text = f"takes from the iterator {name} only while it is traced. Pass the item as an argument"
+            self.iterators.append(Complaint([word, "next"], text))
+            self._watch(lambda: _position(value), self.iterators[-1])
 
     def watch_array(self, array: np.ndarray, name: str) -> None:
         if array.flags.writeable and array.nbytes <= _LARGEST_SUMMED:

@@ -13,7 +13,7 @@ from froog.core.dispatch import context
 from froog.core.shapes import Shape
 from froog.core.tensor import Tensor, constant
 from froog.functions.arguments import reshaped
-from froog.functions.promotion import promoted
+from froog.functions.promotion import is_array, promoted
 
 Size = int | Sequence[int]
 _INTEGERS = int, numbers.Integral  # the first is far quicker to check
@@ -58,7 +58,9 @@ def lowered(name: str, *operands: Any) -> list[Any]:
     low = context.autocast
     if low is None:
         return floats(name, *operands)
-    if not all(x is None or isinstance(x, Tensor) and dtypes.is_float(x.dtype) for x in operands):
+    if not all(
+        x is None or isinstance(x, Tensor) and dtypes.is_float(x.dtype) and not is_array(x) for x in operands
+    ):
         operands = tuple(floats(name, *operands))
     return floats(name, *(x.astype(low) if x is not None and x.dtype.itemsize <= 4 else x for x in operands))
 

@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from froog.core.tensor import Tensor
+from froog.core.tensor import Tensor, produced
 from froog.nn._checks import one_of
 from froog.nn.module import Parameter
 from froog.support.interrupts import Override
@@ -37,7 +37,9 @@ def _fill(tensor: Tensor, values: np.ndarray) -> Tensor:
 
 
 def _draw(tensor: Tensor, draw: Callable[[], np.ndarray]) -> Tensor:
-    return _fill(tensor, np.asarray(draw())) if _loading.room is None else tensor
+    if _loading.room is not None:
+        return tensor
+    return tensor.assign(produced(draw, tensor.shape, tensor.dtype, "cpu"))
 
 
 def _parameter(*shape: int, value: float = 0, bound: float = 0) -> Parameter:

@@ -39,6 +39,11 @@ class Group(dict[str, Any]):
 
     _lr_is_input = False  # a step written by hand reads the rate while it is traced
 
+    @property
+    def _inputs(self) -> tuple[str, ...]:
+        """The settings that `jit` need not guard."""
+        return ("lr",) if self._lr_is_input else ()
+
     def __setitem__(self, key: str, value: Any) -> None:
         if key != "lr" or not self._lr_is_input:
             super().__setitem__(key, value)
@@ -91,7 +96,6 @@ class Optimizer(Watched):
 
         @functools.wraps(written)
         def step(self: Optimizer, *args: Any, **kwargs: Any) -> Any:
-            context.mode.touch(self, "attributes")
             result = written(self, *args, **kwargs)
             for parameter in getattr(self, "params", ()):
                 if has_fresh_gradient(parameter):
@@ -126,7 +130,6 @@ class Optimizer(Watched):
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         """Forget the gradients. Only needed to drop some on purpose: `backward` replaces them."""
-        context.mode.touch(self, "attributes")
         for parameter in self.params:
             parameter.grad = None if set_to_none or parameter.grad is None else parameter._filled(0)
 
@@ -134,7 +137,7 @@ class Optimizer(Watched):
 class Rule(Optimizer):
     """An optimizer whose learning rate and step counts are run-time inputs of a jitted step."""
 
-    _unguarded = ("lr", "_steps")
+    _unguarded = ("_steps", "_state")  # run-time inputs, and tensors that are never replaced
 
     def __init__(self, params: Iterable[Any], defaults: Mapping[str, Any]) -> None:
         self._steps: list[int] = []
@@ -204,8 +207,7 @@ class Rule(Optimizer):
                         if slot in state
                         else constant(np.zeros(parameter.shape, dtype), dtype, device)
                     )
-                    state[slot] = old.astype(dtype).to(device)
-                Watched._edits[0] += 1
+                    state.setdefault(slot, old)._set(old.astype(dtype).to(device))
         return [state[slot] for slot in slots]
 
     def _groups(self) -> list[Group]:

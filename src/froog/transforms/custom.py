@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,10 +11,11 @@ import numpy as np
 
 from froog.core import devices, dtypes
 from froog.core import primitives as P
-from froog.core.dispatch import Mode, context, using
+from froog.core.dispatch import Mode, TraceError, context, using
 from froog.core.shapes import Buffer, Shape, Spec
 from froog.core.tensor import Tensor, produced, wrap
 from froog.transforms import batching, modes
+from froog.transforms.rehearsal import example_of
 
 __all__ = ["Function", "register"]
 
@@ -23,6 +25,10 @@ class Function:
 
     `forward` returns an array of any shape. `backward` gets a gradient of that shape, and returns one for
     each input. The keywords of `forward`, and their defaults, become attributes of `ctx`.
+
+    `jit` and `vmap` learn the result's shape from one more run of `forward`, on real input. To spare
+    that, add a static `result_shape` with the arguments of `forward` but `ctx`. It gets tensors without
+    values, and returns a shape, or a shape and a dtype; by default the dtype is that of the first tensor.
 
     >>> from froog.tensor import Function
     >>> class Double(Function):
@@ -34,6 +40,7 @@ class Function:
 
     forward: Callable[..., Any]
     backward: Callable[..., Any]
+    result_shape: Callable[..., Any] | None = None
 
     def __init__(self, *parents: Any) -> None:
         self.parents = parents
@@ -138,15 +145,35 @@ class _Use:
         return 0
 
     def _trial(self) -> Spec:
-        """The result's shape and dtype, from a run on ones that uses up no random numbers."""
+        """The result's shape and dtype: as declared, or from a run that uses up no random numbers."""
+        if self.operation.result_shape:
+            said = self.operation.result_shape(*self.args, **self.kwargs)
+            has_dtype = len(said) == 2 and isinstance(said[0], (tuple, list))
+            shape, dtype = said if has_dtype else (said, self.inputs[0].dtype)
+            self.shape = tuple(map(operator.index, shape))
+            return self.shape, dtypes.as_dtype(dtype)
         state = np.random.get_state()
         try:
-            with np.errstate(all="ignore"):
-                value, _ = self._forward(*(np.ones(x.shape, x.dtype) for x in self.inputs))
+            examples = [example_of(x) for x in self.inputs]
+            if all(x is not None for x in examples):
+                value, _ = self._forward(*examples)
+            else:
+                value = self._on_ones()
         finally:
             np.random.set_state(state)
         self.shape = value.shape
         return value.shape, value.dtype
+
+    def _on_ones(self) -> Buffer:
+        """In a loop's body or an export, no values are to be had."""
+        try:
+            with np.errstate(all="ignore"):
+                return self._forward(*(np.ones(x.shape, x.dtype) for x in self.inputs))[0]
+        except Exception as error:
+            raise TraceError(
+                f"{self.name}: forward failed on the ones that it was given to learn its result's shape. "
+                f"Declare that with a static method result_shape"
+            ) from error
 
     def _forward(self, *buffers: Buffer) -> tuple[Buffer, int]:
         values = map(self._handed, buffers)
@@ -212,11 +239,12 @@ class _Use:
 
 
 def _plain(value: Any) -> Any:
-    return float(value) if hasattr(value, "_as_tensor") else value  # a float argument of a jitted function
+    return value._pinned() if hasattr(value, "_as_tensor") else value  # a late number of a jitted function
 
 
 def _host(function: Callable[..., Any], inputs: list[Tensor], results: tuple[Spec, ...]) -> list[Tensor]:
     def on_copies(*arrays: np.ndarray) -> list[np.ndarray]:  # a compiled program reuses its memory
-        return [np.asarray(value) for value in function(*map(np.array, arrays))]
+        values = function(*map(np.array, arrays))
+        return [np.asarray(value, dtype) for value, (_, dtype) in zip(values, results)]
 
     return P.host(*inputs, function=on_copies, results=results)

@@ -57,11 +57,12 @@ def user_line(frame: FrameType | None = None) -> str:
 class Placeholder:
     """The buffer of a tensor whose values will exist only when the program runs."""
 
-    __slots__ = ("tracer", "node", "shape", "dtype", "device", "known")
+    __slots__ = ("tracer", "node", "shape", "dtype", "device", "known", "from_numpy")
 
     def __init__(self, tracer: Tracer, node: Node, device: str, known: np.ndarray | None = None) -> None:
         self.tracer, self.node, self.device, self.known = tracer, node, device, known
         self.shape, self.dtype = node.shape, node.dtype
+        self.from_numpy = False  # it stands for a NumPy array, and is promoted like one
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         if self.known is not None:
@@ -177,7 +178,7 @@ class Tracer(Mode):
             return Placeholder(self, buffers[0].node, device, buffers[0].known)
 
         # A parameter is compiled in, so a float argument that ends up in one has to become a guard.
-        params = {key: float(value) if isinstance(value, float) else value for key, value in params.items()}
+        params = {key: _settled(value) for key, value in params.items()}
         spec, line = infer(primitive, buffers, params), user_line(frame := user_frame())
         sources = [] if primitive is P.iota else [buffer.node for buffer in buffers]
         if isinstance(spec, list):
@@ -196,6 +197,14 @@ class Tracer(Mode):
 
 def is_tracing() -> bool:
     return any(isinstance(mode, Tracer) for mode in in_force())
+
+
+def _settled(value: Any) -> Any:
+    if type(value) is tuple:
+        return tuple([x if type(x) is int else _settled(x) for x in value])
+    if isinstance(value, float):
+        return float(value)
+    return int(value) if hasattr(type(value), "_as_tensor") else value
 
 
 class Traced(NamedTuple):
