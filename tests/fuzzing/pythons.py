@@ -100,6 +100,9 @@ def with_attribute(owner, value):
 def with_default(value):
     return lambda given=value: given
 
+def new_class(value):
+    return type("Made", (), {"value": (value,)})
+
 def tensor(n):
     return froog.Tensor([n, n], requires_grad=False)
 """
@@ -148,8 +151,8 @@ HOLDERS = [
         _attribute, ["Slotted({v})", "Guarded({v})", "Dotted(value={v})", "Forwarding({v})", "Labelled({v})"]
     ),
     *map(_attribute, ["with_attribute(lambda: 0, {v})", "with_attribute(threading.local(), {v})"]),
-    _attribute("type('Made', (), {{'value': {v}}})", ["{c}().value"]),
-    _attribute("type('Made', (), {{'value': {v}}})()"),
+    Holder("new_class({v})", ["{c}.value[0]", "{c}().value[0]"], ["{c}.value = ({v},)"]),
+    Holder("new_class({v})()", ["{c}.value[0]"], ["{c}.value = ({v},)", "type({c}).value = ({v},)"]),
     _attribute("with_attribute(types.ModuleType('settings'), {v})"),
 ]
 ARRAY = Holder("np.array([0, {v}], float)", ["float({c}[1])", "float({c}.sum())"], ["{c}[1] = {v}"])
@@ -308,7 +311,9 @@ def outcome(seed):
             return "refused"
     said = " ".join(str(warning.message) for warning in heard)
     if "only while it is traced" in said:
-        assert any(x in source for x in UNREPEATABLE) and f"<program {seed}>:" in said, f"{said}\n{source}"
+        assert any(x in source for x in (*UNREPEATABLE, "stack.append")) and f"<program {seed}>:" in said, (
+            f"{said}\n{source}"
+        )
         return "warned"
     for number, (got, want) in enumerate(zip(found, expected)):
         assert got == want, f"call {number} gave\n{got}, not\n{want}\n{said}\n{source}"

@@ -29,7 +29,7 @@ class Binding:
         self.spec = buffer.shape, buffer.dtype, found.placeholder.device
         self.constant = node is None
         # A backward pass that went on into a graph from outside depends on that very graph.
-        self.history = node if trace.capture.backward_passes and node and node.parents else None
+        self.history = node if node and node.parents and node in trace.capture.differentiated else None
         self.grad_before = grad_state(grad, stepped) if found.reads_grad else None
         self.value, self.grad, self.stepped = found.value, found.grad, found.stepped
         self.writes_grad, self.replaces_grad = found.writes_grad, found.replaces_grad

@@ -98,6 +98,7 @@ class Programs:
             replay = Replay(trace, self.shared)
             for put, owner, value in trace.state.once:
                 put(owner, value)
+            trace.release()
             bound = replay.bind(arguments.leaves, call, is_first=True)
             assert not isinstance(bound, str), bound
             self.by_key.setdefault(key, []).insert(0, replay)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -95,6 +96,7 @@ class Capture(Layer):
         ] = {}  # arguments that want no `.grad`: ours, theirs
         self.cut_off: str | None = None  # the line of a `backward()` that misses weights behind an argument
         self.rehearsal = Rehearsal(self.tracer)
+        self.losses: list[autograd.Node | None] = []
         self.backward_passes = 0
         self.first_pass = autograd.passes[0]
 
@@ -163,6 +165,7 @@ class Capture(Layer):
                 self.rehearsal.stop_at(len(self.tracer.inputs))
         elif attribute == "backward":
             self.backward_passes += 1
+            self.losses.append(owner._node)
             self._spare_bystanders(owner._node)
         elif found := self.find(owner):
             found.touched = True
@@ -191,6 +194,11 @@ class Capture(Layer):
                 node.time = -1 if node is not loss else node.time
 
     # Afterwards
+
+    @functools.cached_property
+    def differentiated(self) -> set[autograd.Node]:
+        """All that the backward passes went through."""
+        return set(history_of(self.losses))
 
     def output(self, tensor: Tensor) -> Output:
         placeholder = self.read(tensor)

@@ -102,7 +102,7 @@ class Replay:
         self.leaves = [x for x in outputs if not x.history.parents]  # type: ignore[union-attr]
         computed = [x for x in outputs if x not in self.leaves]
         self.backward = Backward(trace, computed, shared) if computed and not self.backward_passes else None
-        reason = "which calls backward() itself. Move this call inside it too, or detach() the result"
+        reason = "which calls backward() itself. Move the backward() call inside it, or detach() the result"
         self.refusal = Refusal(computed, reason) if computed and self.backward_passes else None
         self.last_run: Compiled | None = None
         for output in outputs:

@@ -55,6 +55,7 @@ _CELL = Member("cell_contents", vars(types.CellType)["cell_contents"])
 _OF_A_FUNCTION = [
     Member(x, vars(types.FunctionType)[x]) for x in ("__code__", "__defaults__", "__kwdefaults__")
 ]
+_INSIDES = {"__defaults__", "__kwdefaults__", "cell_contents"}  # reach a function that has not run yet
 _VIEWS = (types.MappingProxyType, type({}.keys()), type({}.values()), type({}.items()))
 _PARTS = {
     types.MethodType: ("__self__", "__func__"),
@@ -146,8 +147,9 @@ class Survey:
         self._globals(names, space)
         for module in names.imports:
             self._import(importlib.util.resolve_name(module, space.get("__package__")))
-        for function in self._functions.get(id(code), ()):
-            self._closure(function)
+        for key in list(self._functions) if new & _INSIDES else [id(code)]:
+            for function in self._functions.get(key, ()):
+                self._closure(function)
         for owner, name, keys in list(self._tables):
             self._attributes(owner, name, keys, self._wanted(owner, name, keys) if opens_all else new & keys)
         for module in [x for x in self.objects.values() if type(x) is types.ModuleType]:
@@ -168,6 +170,8 @@ class Survey:
             module = module.rpartition(".")[0]
 
     def _closure(self, function: types.FunctionType) -> None:
+        if id(function.__code__) not in self.codes and _is_librarys(function):
+            return
         self._globals(names_in(function.__code__), function.__globals__)
         for name, cell in zip(function.__code__.co_freevars, function.__closure__ or ()):
             self._add(cell, _CELL, name)
@@ -272,7 +276,7 @@ class Survey:
 
     def _function(self, function: types.FunctionType) -> None:
         self._functions[id(function.__code__)].append(function)
-        if id(function.__code__) in self.codes:
+        if id(function.__code__) in self.codes or not _INSIDES.isdisjoint(self.names.mentioned):
             self._closure(function)
 
     def _container(self, container: Any, name: str) -> None:

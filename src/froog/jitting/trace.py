@@ -65,6 +65,12 @@ class Trace:
         self.survey.undo()
         turns.unfinished[:] = [entry for entry in turns.unfinished if entry[1] != self._undo]
 
+    def release(self) -> None:
+        """Let go of all buffers at once. One that is still held could not be updated in place."""
+        for found in self.outside:
+            found.before = ()
+        vars(self).clear()
+
     def _run(self, function: Callable[..., Any], device: str | None) -> None:
         self.survey.expect(function)
         for leaf in self.arguments.leaves:
