@@ -7,7 +7,7 @@ optimizer updates, epilogues of products, reductions with what feeds them, and w
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from froog.compiler import index as ix
@@ -247,23 +247,30 @@ class _Fusion:
         group.open = False
         self.record(node, group, list(lowering.loads))
 
-    def add_piece(self, node: Node, piece: Node, axis: int = 0, start: int = 0) -> None:
-        """Write `piece` into `node`, from `start` on `axis`."""
-        lowering = Lowering(self.formulas, self.storage, {})
-        cell = ix.unravel(ix.position(piece.size), piece.shape, order(node))
-        target = tuple(at.shifted(start if number == axis else 0) for number, at in enumerate(cell))
-        store = Store(self.storage[node], address(node, target), lowering.read(piece, cell))
-        self.add_alone(node, Kernel(piece.size, stores=[store]), lowering)
+    def add_pieces(self, node: Node, pieces: Sequence[Node], axis: int = 0, start: int = 0) -> None:
+        """Write `pieces`, which have one shape, into `node`: one after another, from `start` on `axis`."""
+        lowering, kernel = Lowering(self.formulas, self.storage, {}), Kernel(pieces[0].size)
+        cell = ix.unravel(ix.position(kernel.size), pieces[0].shape, order(node))
+        for piece in pieces:
+            target = tuple(at.shifted(start if number == axis else 0) for number, at in enumerate(cell))
+            kernel.stores.append(Store(self.storage[node], address(node, target), lowering.read(piece, cell)))
+            start += piece.shape[axis]
+        self.add_alone(node, kernel, lowering)
 
     def add_concat(self, node: Node) -> None:
         start, axis = 0, node.params["axis"]
+        # Two halves, such as the gradients of a gate's operands, often come from the same numbers.
+        are_halves = len(node.inputs) == 2 and node.inputs[0].shape == node.inputs[1].shape
+        if are_halves and len(self.sources[node]) < self.backend.most_buffers:
+            self.add_pieces(node, node.inputs, axis)
+            return
         for piece in node.inputs:
-            self.add_piece(node, piece, axis, start)
+            self.add_pieces(node, [piece], axis, start)
             start += piece.shape[axis]
 
     def add_scatter(self, node: Node) -> None:
         x, index, updates = node.inputs
-        self.add_piece(node, x)
+        self.add_pieces(node, [x])
         lowering = Lowering(self.formulas, self.storage, {})
         cell = ix.unravel(ix.position(index.size), index.shape, order(node))
         target = address(node, lowering.redirected(node, cell))

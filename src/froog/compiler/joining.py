@@ -55,7 +55,7 @@ def join_products(graph: Graph, has_epilogues: bool) -> Graph:
     # Gradients get computed in another order, which calls of Python could tell.
     backward = not has_epilogues and not any(node.op.effect == CALLS_PYTHON for node in graph.nodes)
     for family in wanted:
-        joiner.join(family, backward and not _is_gate(family))
+        joiner.join(family, backward)
     return _replaced(graph, joiner.instead)
 
 
