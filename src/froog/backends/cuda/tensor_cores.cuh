@@ -91,7 +91,9 @@ template <bool BRAIN> struct Warps {
 // The same on Hopper, whose tensor cores read shared memory themselves, for four warps at once.
 template <bool BRAIN> struct Warpgroups {
   // The address, 1,024 bytes from each 8 rows to the next, and the shuffle of `in_panels`.
-  INLINE uint64_t described(uint32_t at) { return at >> 4 | 64ull << 16 | 64ull << 32 | 1ull << 62; }
+  INLINE uint64_t described(uint32_t first, int bytes) {
+    return (first >> 4) + (bytes >> 4) + (64 << 16) | 64ull << 32 | 1ull << 62;
+  }
 
   // The compiler must not move the use of these registers across this point.
   template <int N> INLINE void pin(float* x) { FOR(at, N) asm volatile("" : "+f"(x[at]) : : "memory"); }
@@ -107,9 +109,9 @@ template <bool BRAIN> struct Warpgroups {
   template <int STEPS> INLINE void start_dots(float* result, uint32_t own, uint32_t other) {
     asm volatile("wgmma.fence.sync.aligned;" : : : "memory");
     FOR(step, STEPS) {
-      const int ahead = (step / 4 * 8192 + step % 4 * 32) >> 4;
+      const int ahead = step / 4 * 8192 + step % 4 * 32;
 #define DOTS(type) WGMMA(type, "%33, %34, adds, 1, 1, 0, 0", result, \
-                         "r"(step), "l"(described(own) + ahead), "l"(described(other) + ahead))
+                         "r"(step), "l"(described(own, ahead)), "l"(described(other, ahead)))
       BY_TYPE(DOTS);
     }
     asm volatile("wgmma.commit_group.sync.aligned;" : : : "memory");
@@ -126,7 +128,7 @@ template <bool BRAIN> struct Warpgroups {
     FOR(step, 4) FOR(panel, PANELS) {
       float* sum = total + 32 * panel;
 #define PRODUCT(type) WGMMA(type, "{%33, %34, %35, %36}, %37, adds, 1, 1, 1", sum, "r"(1), \
-                            FOUR("r", a, 4 * step), "l"(described(other) + panel * 512 + step * 128))
+                            FOUR("r", a, 4 * step), "l"(described(other, panel * 8192 + step * 2048)))
       BY_TYPE(PRODUCT);
     }
     asm volatile("wgmma.commit_group.sync.aligned;" : : : "memory");

@@ -14,7 +14,7 @@ from froog.core.dtypes import DType
 
 _SIDE = 64  # of a panel, in cells
 _PANEL = 2 * _SIDE * _SIDE  # bytes
-_SPARE = 2048  # bytes, to align the panels and for `Sweep.per_query`
+_SPARE = 3072  # bytes, to align the panels and for `Sweep.per_query`
 _REGISTERS, _OTHER_REGISTERS = 65536, 40  # of a multiprocessor; that a thread needs beside its tiles
 UNITS = "Warpgroups"  # which are plain "Warps" on other chips than Hopper
 

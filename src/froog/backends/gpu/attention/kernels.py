@@ -8,7 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from froog.backends.gpu.attention.calls import FORWARD
-from froog.backends.gpu.attention.sweep import MakeTiles, Sweep
+from froog.backends.gpu.attention.sweep import MakeTiles, Sweep, exp
 from froog.backends.gpu.attention.tiles import SPAN, PlainTiles, Rows
 from froog.backends.gpu.launch import Launch
 from froog.backends.gpu.reductions import wide
@@ -20,6 +20,7 @@ from froog.core.dtypes import DType
 from froog.support import strides as S
 
 _MOST_PARTS = 32
+_SLACK = 8  # bits by which a score may pass its row's peak before that follows, if the sweep is `in_bits`
 _MOST_COLUMNS = 256  # of the results that one work group holds in registers
 
 
@@ -73,24 +74,28 @@ def _mix(sweep: Sweep, call: Call) -> tuple[str, str, str]:
     mixed, totals = tiles.zeros(v.width), tiles.filled(tiles.rows, w.zero(dtype))
     peaks = tiles.filled(tiles.rows, _lowest(w, dtype))
     with sweep.blocks((q, k), also=[v]) as (scores,):
-        risen = tiles.filled(tiles.rows, w.zero(dtype))
+        best = tiles.filled(tiles.rows, sweep.constant(-math.inf))
         for i in tiles.each_row():
-            w.write(f"{risen}[{i}] = {peaks}[{i}];")
             for j in tiles.each_column():
-                larger = w.dialect.extreme("max", f"{risen}[{i}]", tiles.cell(scores, i, j), dtype)
-                w.write(f"{risen}[{i}] = {larger};")
-        tiles.pool("max", risen)
+                larger = w.dialect.extreme("max", f"{best}[{i}]", tiles.cell(scores, i, j), dtype)
+                w.write(f"{best}[{i}] = {larger};")
+        tiles.pool("max", best)
         for i in tiles.each_row():
-            fade = _exp(w, f"{peaks}[{i}] - {risen}[{i}]", dtype)
-            w.write(f"{peaks}[{i}] = {risen}[{i}]; {totals}[{i}] *= {fade};")
-            for j in tiles.each_column(v.width):
-                w.write(f"{tiles.cell(mixed, i, j)} *= {fade};")
+            peak, risen = f"{peaks}[{i}]", w.number(sweep.exponent(f"{best}[{i}]"), dtype)
+            with w.block(f"if ({risen} > {peak} + {sweep.constant(_SLACK * sweep.in_bits)})"):
+                fade = sweep.power(f"{peak} - {risen}")
+                w.write(f"{peak} = {risen}; {totals}[{i}] *= {fade};")
+                for j in tiles.each_column(v.width):
+                    w.write(f"{tiles.cell(mixed, i, j)} *= {fade};")
+        for i in tiles.each_row():
             for j in tiles.each_column():
-                weight = _exp(w, f"{tiles.cell(scores, i, j)} - {risen}[{i}]", dtype)
+                weight = sweep.weight(tiles.cell(scores, i, j), f"{peaks}[{i}]")
                 w.write(f"{totals}[{i}] += {weight};")
                 w.write(f"{tiles.cell(scores, i, j)} = {_dropping(sweep, i, j)(weight)};")
         tiles.add_products((mixed, scores, v))
     tiles.pool("sum", totals)
+    for i in tiles.each_row():
+        w.write(f"{peaks}[{i}] *= {sweep.constant(1 / sweep.unit)};")
     return mixed, peaks, totals
 
 
@@ -124,7 +129,7 @@ def _merge(call: Call, walker: GpuWalker, partial: View, parts: int) -> Launch:
         with w.repeat("0", count, unroll=_MOST_PARTS) as part:
             w.write(f"peak = {w.dialect.extreme('max', 'peak', of_part(part, shape[3]), dtype)};")
         with w.repeat("0", count, unroll=_MOST_PARTS) as part:
-            fade = _exp(w, f"{of_part(part, shape[3])} - peak", dtype)
+            fade = exp(w, f"{of_part(part, shape[3])} - peak", dtype)
             w.write(f"total += {of_part(part, shape[3] + 1)} * {fade};")
             w.write(f"mixed += {of_part(part, column)} * {fade};")
         results = [Rows(w, view, batch, head, 1) for view in call.outputs]
@@ -135,11 +140,12 @@ def _merge(call: Call, walker: GpuWalker, partial: View, parts: int) -> Launch:
 
 def _gradients(sweep: Sweep, call: Call, names: str) -> Launch:
     """Those of "q", or of "k", "v" or both. The weights are computed anew."""
-    w, tiles, dtype = sweep.w, sweep.tiles, sweep.dtype
+    w, tiles = sweep.w, sweep.tiles
     q, g = (sweep.queries(call.inputs[at]) for at in (0, 3))
     k, v = map(sweep.keys, call.inputs[1:3])
     numbers = call.inputs[4]
-    *shifts, mean = (sweep.per_query(numbers, column) for column in range(numbers.shape[3]))
+    shifts = [sweep.per_query(numbers, column, sweep.unit) for column in range(numbers.shape[3] - 1)]
+    mean = sweep.per_query(numbers, len(shifts))
     factors = {"q": k, "k": q, "v": g}
     sums = {name: tiles.zeros(factors[name].width) for name in names}
     pairs = [(q, k)] if names == "v" else [(q, k), (g, v)]
@@ -152,7 +158,7 @@ def _gradients(sweep: Sweep, call: Call, names: str) -> Launch:
                     tiles.cell(pulled, i, j),
                     _dropping(sweep, i, j),
                 )
-                weight = _exp(w, " - ".join([score, *(shift(i, j) for shift in shifts)]), dtype)
+                weight = sweep.weight(score, *(shift(i, j) for shift in shifts))
                 if names != "v":
                     gained = f"{pull} * {sweep.constant(sweep.gain)}" if sweep.seed else pull
                     w.write(f"{pull} = {weight} * ({dropped(gained)} - {mean(i, j)});")
@@ -174,11 +180,6 @@ def _dropping(sweep: Sweep, i: str, j: str) -> Callable[[str], str]:
         return lambda value: value
     kept = sweep.kept(i, j)
     return lambda value: sweep.w.dialect.select(kept, value, sweep.w.zero(sweep.dtype))
-
-
-def _exp(w: GpuWriter, power: str, dtype: DType) -> str:
-    is_quick = w.dialect.has_quick_functions and dtype == dtypes.float32
-    return w.number(f"{'quick_exp' if is_quick else w.dialect.function('exp', dtype)}({power})", dtype)
 
 
 def _lowest(w: GpuWriter, dtype: DType) -> str:

@@ -15,11 +15,13 @@ from froog.backends.gpu.reductions import wide
 from froog.backends.gpu.walker import GpuWalker
 from froog.backends.gpu.writer import GpuWriter, ceil_div
 from froog.compiler.plan import Call, View
+from froog.compiler.render import is_half
 from froog.core import dtypes
 from froog.core.dtypes import DType
 from froog.support import strides as S
 
 MakeTiles = Callable[[GpuWriter, DType, int], Tiles]
+_CACHE_BYTES = 24 << 20
 PerCell = Callable[[str, str], str]  # from a thread's `i` and `j`
 
 
@@ -41,8 +43,13 @@ class Sweep:
         self.tiles = make_tiles(w, self.dtype, count)
         tiles = ceil_div(count, self.tiles.own)
         self.groups = tiles * parts * k.shape[1] * k.shape[0]
-        tile, self.part, self.head, self.batch = w.digits("group", [tiles, parts, k.shape[1]])
-        # The longest causal walks start first.
+        # The longest causal walks start first, for as many heads together as the cache can serve.
+        other = q.shape[2] * self.share if by_keys else k.shape[2]
+        room = _CACHE_BYTES // (2 * other * k.shape[3] * k.storage.dtype.itemsize) * self.params["causal"]
+        heads = k.shape[0] * k.shape[1]
+        together = next(n for n in range(min(max(room, 1), heads), 0, -1) if heads % n == 0)
+        within, tile, self.part, rest = w.digits("group", [together, tiles, parts])
+        self.head, self.batch = w.digits(w.let(f"{rest} * {w.count(together)} + {within}"), [k.shape[1]])
         tile = tile if by_keys else f"({w.count(tiles - 1)} - {tile})"
         self.top = w.let(f"{tile} * {self.tiles.own}")
 
@@ -57,7 +64,11 @@ class Sweep:
         window = self.params["window"]
         self.least = 0 if self.params["causal"] else 1 - window if window else None
         self.most = window - 1 if window else None
-        self._staged: list[tuple[str, Rows, int]] = []
+        # Scores of 16-bit operands can afford one fused step from a product to a power of two.
+        is_added = self.mask is not None and self.mask.view.storage.dtype != dtypes.boolean
+        is_quick = w.dialect.has_quick_functions and is_half(q.storage.dtype)
+        self.in_bits = is_quick and not is_added and self.params["scale"] > 0
+        self._staged: dict[str, Callable[[str], str]] = {}  # shared arrays, and how to read a query's cell
         self.seed = self.per_query(self.pieces["seeds"], 0) if "seeds" in self.pieces else None
 
     def queries(self, view: View, batch: str = "") -> Rows:
@@ -76,17 +87,22 @@ class Sweep:
             with self.w.block(f"if ({row} < {self.key_room if self.by_keys else self.query_count})"):
                 yield i, row
 
-    def per_query(self, view: View, column: int) -> PerCell:
-        """A number that each query has. Ask for it before the walk."""
+    def per_query(self, view: View, column: int, factor: float = 1) -> PerCell:
+        """A number that each query has, times `factor`. Ask for it before the walk."""
         w, rows, name = self.w, self.queries(view), self.w.variable("of_query")
-        kind = w.dialect.type(view.storage.dtype)
+        dtype = view.storage.dtype
+
+        def read(query: str) -> str:
+            return w.number(f"{rows.get(w.let(query), column)} * {self.constant(factor, dtype)}", dtype)
+
         if self.by_keys:
-            w.shared.append((kind, name, SPAN))
-            self._staged.append((name, rows, column))
-            return lambda i, j: f"{name}[{self.tiles.column(j)}]"
-        w.write(w.dialect.array(kind, name, self.tiles.rows))
+            w.shared.append((w.dialect.type(dtype), name, 2 * SPAN))  # blocks take turns at the halves
+            w.write(w.dialect.variable(w.dialect.type(dtype), f"next_{name}", w.zero(dtype)))
+            self._staged[name] = read
+            return lambda i, j: f"{name}[turn + {self.tiles.column(j)}]"
+        w.write(w.dialect.array(w.dialect.type(dtype), name, self.tiles.rows))
         for i in self.tiles.each_row():
-            w.write(f"{name}[{i}] = {rows.get(w.let(f'{self.top} + {self.tiles.row(i)}'), column)};")
+            w.write(f"{name}[{i}] = {read(f'{self.top} + {self.tiles.row(i)}')};")
         return lambda i, j: f"{name}[{i}]"
 
     @contextmanager
@@ -102,21 +118,43 @@ class Sweep:
         self._skip_hidden(end)
         own, others = zip(*pairs)
         tiles.begin(own, list(dict.fromkeys([*others, *also])), self.top, "ahead", end)
+        w.write(w.dialect.variable(w.dialect.index_type, "turn", "0"))
+        self._read_ahead()
         with w.block(f"while (ahead < {end})"):
             self.block = w.let("ahead")
-            w.write(f"ahead += {SPAN};")
+            w.write(f"ahead += {SPAN}; turn = {SPAN} - turn;")
             self._skip_hidden(end)
+            for name in self._staged:  # the tiles come to a barrier before these are read
+                w.write(f"if (lane < {SPAN}) {{ {name}[turn + lane] = next_{name}; }}")
             tiles.enter(self.block, "ahead")
-            query = w.let(f"{self.block} + lane % {SPAN}")
-            numbers = [w.number(x.get(query, at), x.view.storage.dtype) for _, x, at in self._staged]
+            self._read_ahead()
             products = tiles.dots(*pairs)
-            if numbers:
-                with w.block(f"if (lane < {SPAN})"):
-                    for (name, *_), number in zip(self._staged, numbers):
-                        w.write(f"{name}[lane] = {number};")
-                w.write(w.dialect.barrier)
             self._apply_rules(products[0])
             yield products
+
+    @property
+    def unit(self) -> float:
+        """Of peaks and other exponents. With `in_bits` their base is two, and scores stay unscaled."""
+        return math.log2(math.e) if self.in_bits else 1.0
+
+    def exponent(self, score: str) -> str:
+        return f"{score} * {self.constant(self.params['scale'] * self.unit)}" if self.in_bits else score
+
+    def weight(self, score: str, *shifts: str) -> str:
+        """The power of the score's exponent less the shifts."""
+        if self.in_bits:
+            score, shifts = (
+                f"fmaf({score}, {self.constant(self.params['scale'] * self.unit)}, -{shifts[0]})",
+                (),
+            )
+        return self.power(" - ".join([score, *shifts]))
+
+    def power(self, exponent: str) -> str:
+        return (
+            self.w.number(f"quick_exp2({exponent})", self.dtype)
+            if self.in_bits
+            else exp(self.w, exponent, self.dtype)
+        )
 
     def kept(self, i: str, j: str) -> str:
         """Whether dropout keeps a weight. This is the composite's draw."""
@@ -138,6 +176,10 @@ class Sweep:
 
     def launch(self) -> Launch:
         return self.tiles.launch(self.groups)
+
+    def _read_ahead(self) -> None:
+        for name, read in self._staged.items():
+            self.w.write(f"next_{name} = {read(f'ahead + lane % {SPAN}')};")
 
     def _per_example(self, name: str, default: str) -> str:
         if name not in self.pieces:
@@ -206,7 +248,7 @@ class Sweep:
 
     def _apply_rules(self, scores: str) -> None:
         w, tiles = self.w, self.tiles
-        for i in tiles.each_row():
+        for i in () if self.in_bits else tiles.each_row():
             for j in tiles.each_column():
                 w.write(f"{tiles.cell(scores, i, j)} *= {self.constant(self.params['scale'])};")
         own, other = (self.top, f"{self.top} + {tiles.own - 1}"), (self.block, f"{self.block} + {SPAN - 1}")
@@ -229,6 +271,11 @@ class Sweep:
                 w.write(f"{score} += {cell};")
         is_visible = w.number(" & ".join(visible), dtypes.boolean)
         w.write(f"{score} = {w.dialect.select(is_visible, score, self.constant(-math.inf))};")
+
+
+def exp(w: GpuWriter, exponent: str, dtype: DType) -> str:
+    is_quick = w.dialect.has_quick_functions and dtype == dtypes.float32
+    return w.number(f"{'quick_exp' if is_quick else w.dialect.function('exp', dtype)}({exponent})", dtype)
 
 
 def _pieces(call: Call) -> dict[str, View]:

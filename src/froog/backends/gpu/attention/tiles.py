@@ -133,7 +133,7 @@ class PlainTiles(Tiles):
         super().__init__(w, dtype)
 
         def fits(own: int) -> bool:
-            quads = SPAN * (own // 4 + 1) + self._DEPTH * self._PITCH + SPAN  # the last for `Sweep.per_query`
+            quads = SPAN * (own // 4 + 1) + self._DEPTH * self._PITCH + 2 * SPAN  # see `Sweep.per_query`
             return 4 * own <= w.target.threads and quads * 4 * dtype.itemsize <= w.target.shared_bytes
 
         self.own = next((own for own in (64, 32) if count > 16 and fits(own)), 16)
