@@ -11,7 +11,6 @@ from pathlib import Path
 import numpy as np
 
 import froog
-from froog import nn
 from froog.nn import functional as F
 
 PIECE = 256  # tokens that are read together
@@ -28,7 +27,7 @@ def main() -> None:
 
     models = {"floats": froog.models.load(weights=options.floats)}
     for bits in options.bits:
-        models[f"nn.quantize, {bits} bits"] = nn.quantize(froog.models.load(weights=options.floats), bits)
+        models[f"nn.quantize, {bits} bits"] = froog.models.load(weights=options.floats, quantize=bits)
     models |= {Path(path).name: froog.models.load(weights=path) for path in options.quantized}
     ids = np.array(models["floats"].tokenizer.encode(options.text.read_text(encoding="utf-8")))
     steps = {name: froog.jit(froog.no_grad()(model)) for name, model in models.items()}

@@ -31,17 +31,17 @@ def test_gguf_blocks_are_kept_exactly(kind):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_conversion_needs_little_more_room_than_the_file(kind):
-    raw = np.tile(random_blocks(kind, 16, 4096)[0], (256, 1))
+    raw = np.tile(random_blocks(kind, 16, 4096)[0], (512, 1))
     tracemalloc.start()
-    weight = nn.QuantizedWeight.from_gguf(kind, (4096, 4096), raw)
+    weight = nn.QuantizedWeight.from_gguf(kind, (8192, 4096), raw)
     kept, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert weight.nbytes <= 1.03 * raw.nbytes
     assert peak - kept < 0.3 * raw.nbytes
-    np.testing.assert_array_equal(F.embedding([4095], weight).numpy(), F.embedding([15], weight).numpy())
+    np.testing.assert_array_equal(F.embedding([8191], weight).numpy(), F.embedding([15], weight).numpy())
 
 
-@pytest.mark.parametrize("kind", ["Q4_0", "Q5_0", "Q8_0"])
+@pytest.mark.parametrize("kind", ["Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0"])
 def test_rounding_is_closer_than_ggufs_own(kind):
     matrix = np.random.default_rng(0).standard_t(5, (40, 320)).astype(np.float32) * 0.05
     matrix[3] = 0
@@ -49,6 +49,19 @@ def test_rounding_is_closer_than_ggufs_own(kind):
     theirs = gguf.quants.dequantize(gguf.quants.quantize(matrix, number), number)
     ours = nn.QuantizedWeight.from_float(matrix, kind).dequantize().numpy()
     assert np.linalg.norm(ours - matrix) < 0.97 * np.linalg.norm(theirs - matrix)
+    assert not ours[3].any()
+
+
+@pytest.mark.parametrize("depth, size", [(512, 0.05), (512, 1e-5), (512, 3000), (576, 0.05), (100, 0.05)])
+def test_four_bits_have_a_fifth_less_error_than_ggufs_q4_0(depth, size):
+    matrix = (np.random.default_rng(0).standard_t(5, (40, depth)) * size).astype(np.float32)
+    matrix[3], matrix[4] = 0, size
+    layer = nn.Linear(depth, 40)
+    layer.weight.assign(matrix)
+    ours = nn.quantize(layer).weight.dequantize().numpy()
+    whole, number = matrix[:, : depth // 32 * 32], gguf.GGMLQuantizationType.Q4_0
+    theirs = gguf.quants.dequantize(gguf.quants.quantize(whole, number), number)
+    assert np.std(ours - matrix) < 0.82 * np.std(theirs - whole)
     assert not ours[3].any()
 
 

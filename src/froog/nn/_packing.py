@@ -14,9 +14,10 @@ import numpy as np
 
 from froog.composites.quantized import BLOCK, KINDS, PANEL, Kind
 from froog.core.shapes import Shape
+from froog.nn import _rounding
 from froog.support import huge_pages
 
-_WEIGHTS_AT_A_TIME = 1 << 20
+_WEIGHTS_AT_A_TIME, _FLOATS_AT_A_TIME = 1 << 20, 1 << 17
 _BYTES = 0x01010101  # times a byte: that byte in all four places
 _NEGATIVE = 0x8000  # the sign of a float16
 # The fields of GGUF's blocks, in order. Those of span 256 hold that many weights, and the others 32.
@@ -45,9 +46,9 @@ def zero_panels(shape: Shape) -> np.ndarray:
     return panels
 
 
-def _fill(panels: np.ndarray, kind: Kind, convert: Callable[[slice], Spans]) -> None:
+def _fill(panels: np.ndarray, kind: Kind, convert: Callable[[slice], Spans], at_a_time: int) -> None:
     """`convert` gives the spans of whole panels, ordered by panel, then span, then row."""
-    step = max(1, _WEIGHTS_AT_A_TIME // (kind.depth(panels.shape[1]) * PANEL))
+    step = max(1, at_a_time // (kind.depth(panels.shape[1]) * PANEL))
     for first in range(0, len(panels), step):
         words, quads = convert(slice(first * PANEL, (first + step) * PANEL))
         for block in quads:
@@ -101,7 +102,7 @@ def fill_from_gguf(panels: np.ndarray, name: str, blocks: np.ndarray, order: np.
             **{field: words[0] for field, words in fields.items()}
         )
 
-    _fill(panels, kind, convert)
+    _fill(panels, kind, convert, _WEIGHTS_AT_A_TIME)
 
 
 def _small_blocks(
@@ -154,39 +155,13 @@ def _six_bit_blocks(scale: np.ndarray, multipliers: np.ndarray, low: np.ndarray,
 
 
 def fill_from_floats(panels: np.ndarray, kind: Kind, weights: np.ndarray) -> None:
-    """For a kind with a span of 64 and no offsets."""
+    """For a kind whose groups are whole blocks."""
 
     def convert(rows: slice) -> Spans:
-        blocks = _by_panel(weights[rows], kind.span).astype(np.float32, order="C").reshape(2, BLOCK, -1)
+        blocks = _by_panel(weights[rows], kind.span).astype(np.float32, order="C")
         with np.errstate(all="ignore"):
-            scales = _best_scales(blocks, kind.zero).astype(np.float16)
-            if not np.isfinite(scales).all():
-                raise ValueError(f"the weights must be finite and below {65504 * kind.zero:,}")
-            codes = _rounded(blocks, scales.astype(np.float32), kind.zero) + kind.zero
-        quads = codes.astype(np.uint32).reshape(2, 8, 4, -1)
-        quads = quads[:, :, 0] | quads[:, :, 1] << 8 | quads[:, :, 2] << 16 | quads[:, :, 3] << 24
-        halves = scales.view(np.uint16).astype(np.uint32)
-        return [halves[0] | halves[1] << 16], quads
+            header, codes = _rounding.rounded(blocks.reshape(kind.span // BLOCK, BLOCK, -1), kind)
+        quads = codes.astype(np.uint32).reshape(len(codes), 8, 4, -1)
+        return header, quads[:, :, 0] | quads[:, :, 1] << 8 | quads[:, :, 2] << 16 | quads[:, :, 3] << 24
 
-    _fill(panels, kind, convert)
-
-
-def _rounded(blocks: np.ndarray, scales: np.ndarray, zero: int) -> np.ndarray:
-    codes = blocks * np.where(np.abs(scales) > 1e-30, 1 / scales, 0)[:, None]
-    return np.clip(np.rint(codes, out=codes), -zero, zero - 1, out=codes)
-
-
-def _best_scales(blocks: np.ndarray, zero: int) -> np.ndarray:
-    """For (2, 32, spans). The largest weight of a block is tried at and near the lowest code, which has no
-    positive twin. Each try's scale is fitted by least squares, and the one with the least error is kept."""
-    most, least = blocks.max(1), blocks.min(1)
-    largest = np.where(most > -least, most, least)
-    best, best_error = largest / -zero, np.full_like(largest, np.inf)
-    for stretch in 0, -0.8, -0.4, 0.4, 0.8:
-        codes = _rounded(blocks, largest / -(zero + stretch), zero)
-        scales = np.einsum("ijk,ijk->ik", blocks, codes) / np.einsum("ijk,ijk->ik", codes, codes)
-        codes *= scales[:, None]
-        codes -= blocks
-        error = np.einsum("ijk,ijk->ik", codes, codes)
-        best, best_error = np.where(error < best_error, scales, best), np.fmin(error, best_error)
-    return best
+    _fill(panels, kind, convert, _FLOATS_AT_A_TIME)

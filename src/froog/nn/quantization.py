@@ -11,12 +11,12 @@ from typing import Any, NamedTuple, TypeVar
 from froog.composites.quantized import KINDS
 from froog.nn import _packing
 from froog.nn._checks import one_of
+from froog.nn._rounding import kind_for
 from froog.nn.basic import Embedding, Linear, TransposedLinear, is_transposed
 from froog.nn.module import Module, Parameter
 from froog.nn.quantized_weight import VERSION, QuantizedWeight
 
 M = TypeVar("M", bound=Module)
-KIND_FOR_BITS = {4: "Q4_0", 5: "Q5_0", 8: "Q8_0"}
 _SAVED_KEY = re.compile(r"(.*)\.(q\d_\w)_v(\d+)")
 
 
@@ -39,11 +39,11 @@ def quantize(model: M, bits: int = 4, *, like: Mapping[str, Any] | None = None) 
 
     >>> model = nn.quantize(nn.Sequential(nn.Linear(64, 32), nn.ReLU(), nn.Linear(32, 1)))
     >>> list(model.state_dict())
-    ['0.bias', '0.weight.q4_0_v1', '2.weight', '2.bias']
+    ['0.bias', '0.weight.q4_1_v1', '2.weight', '2.bias']
     """
     if not isinstance(model, Module):
         raise TypeError(f"quantize: expected a module, not {type(model).__name__}")
-    one_of("quantize", "bits", bits, *KIND_FOR_BITS)
+    one_of("quantize", "bits", bits, 4, 5, 8)
     saved = None if like is None else _saved_kinds(like)
     replacements = []
     for holders in _float_weights(model):
@@ -56,7 +56,7 @@ def quantize(model: M, bits: int = 4, *, like: Mapping[str, Any] | None = None) 
                 replacements.append((holders, empty.to(weight.device)))
             continue
         # Every token's vector passes through an embedding unmixed, and a tied head decides among them.
-        kind = KIND_FOR_BITS[8 if any(x.is_embedding for x in holders) else bits]
+        kind = kind_for(8 if any(x.is_embedding for x in holders) else bits, weight.shape[1])
         words = math.prod(_packing.shape_of_panels(*weight.shape, KINDS[kind]))
         if 4 * words >= weight.size * weight.dtype.itemsize:
             continue

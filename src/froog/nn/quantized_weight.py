@@ -76,8 +76,8 @@ class QuantizedWeight(Module):
 
     @classmethod
     def from_float(cls, matrix: Any, kind: str = "Q4_0") -> QuantizedWeight:
-        """The nearest Q4_0, Q5_0 or Q8_0 to a float `matrix` (out, in), with its dtype and device."""
-        one_of("from_float", "kind", kind, "Q4_0", "Q5_0", "Q8_0")
+        """The nearest to a float `matrix` (out, in), with its dtype and device. Any kind but Q6_K will do."""
+        one_of("from_float", "kind", kind, *(name for name in cls.KINDS if name != "Q6_K"))
         matrix = matrix if isinstance(matrix, Tensor) else Tensor(matrix, requires_grad=False)
         weight = cls(kind, matrix.shape, matrix.dtype)
         _packing.fill_from_floats(weight._panels.data, weight._layout, np.asarray(matrix._read()))

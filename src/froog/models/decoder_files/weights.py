@@ -15,7 +15,7 @@ from froog.core import dtypes
 from froog.core.tensor import Tensor
 from froog.formats.arrays import Stored
 from froog.models.decoder import Decoder, DecoderConfig
-from froog.nn.quantization import KIND_FOR_BITS
+from froog.nn._rounding import kind_for
 
 Source = Stored | Tensor
 EMBEDDING, HEAD = "model.embed_tokens.weight", "lm_head.weight"
@@ -66,7 +66,7 @@ def _is_float(source: Source) -> bool:
 
 
 def _quantized(array: np.ndarray, bits: int, dtype: Any) -> Any:
-    return nn.QuantizedWeight.from_float(array, KIND_FOR_BITS[bits]).to(dtype)
+    return nn.QuantizedWeight.from_float(array, kind_for(bits, array.shape[1])).to(dtype)
 
 
 def _check_fit(wanted: Mapping[str, tuple[int, ...]], found: Mapping[str, tuple[int, ...]]) -> None:
