@@ -21,6 +21,7 @@ class GpuDialect(Dialect):
     has_quick_functions = False  # `quick_sigmoid`, `quick_exp` for softmax and `quick_gate` for GELU
     unrolls = True  # whether the compiler can be asked to unroll a loop
     prefetches = False  # whether there is `prefetch(pointer, bytes)`; see `Launch.before`
+    reads_quads = False  # whether it has `load_quad`, for want of vectors
     barrier = ""  # the statement that waits for the work group, and publishes its shared memory
 
     def variable(self, type: str, name: str, value: str) -> str:
@@ -61,6 +62,10 @@ class GpuDialect(Dialect):
     def quad(self, parts: list[str], dtype: DType) -> str:
         """From four numbers, or from one for all."""
         return f"({self.quad_type(dtype)})({', '.join(parts)})"
+
+    def load_quad(self, buffer: str, at: str) -> str:
+        """`at` is a multiple of 4, and the buffer is among the launch's `quads`."""
+        raise NotImplementedError
 
     def multiply_add(self, a: str, b: str, c: str, dtype: DType) -> str:
         """Of three numbers, or of three quads."""
@@ -126,10 +131,11 @@ class Launch:
     index_type: str
     shared: list[tuple[str, str, int]] = field(default_factory=list)  # type, name and length
     checks: bool = False
-    vectors: bool = False  # whether it needs its buffers to start at multiples of `Target.vector_bytes`
+    vectors: bool = False  # whether it needs its buffers to start at multiples of 16 bytes
     resident: int = 0  # if known, the work groups that a unit runs at once, which may share its registers
     unnamed_shared_bytes: int = 0  # beyond `shared`, which the body finds by itself; only on CUDA
     spans: dict[Storage, range] = field(default_factory=dict)  # of callers' views; see `cells`
+    quads: set[Storage] = field(default_factory=set)  # that it never writes, and reads four cells at a time
     before: str = ""  # statements that only prefetch, and so may run while the kernel before is still at work
 
     def cells(self, storage: Storage) -> range:

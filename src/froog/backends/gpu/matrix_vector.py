@@ -67,7 +67,7 @@ class _Product:
         self.call, self.kind = call, call.params.get("kind")
         self.w = GpuWriter.of_call(call, target, walker.eager)
         self.x, *self.matrices = call.inputs
-        self.vectors = walker.vectors and target.vector_bytes > 0
+        self.vectors = walker.vectors
         self.tiles = ceil_div(self.x.shape[0], _TOKENS)
         self.tokens = min(power_of_two(self.x.shape[0]), _TOKENS)
         self.rows = PANEL if self.kind else _ROWS  # of a work group

@@ -183,7 +183,7 @@ class GpuProgram(Program):
         backend.check_process()
         buffers: list[Any] = [self.staged(i, x) if type(x) is np.ndarray else x for i, x in enumerate(given)]
         for slot in compiled.aligned:
-            if buffers[slot].offset * buffers[slot].dtype.itemsize % backend.target.vector_bytes:
+            if buffers[slot].offset * buffers[slot].dtype.itemsize % 16:
                 compiled = self.unaligned = self.unaligned or _Compiled(backend, self.plan, vectors=False)
                 break
         arena = self.arena

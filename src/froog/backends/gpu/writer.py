@@ -86,6 +86,7 @@ class GpuWriter(Writer):
         super().__init__(dialect, {}, generic)
         self.target = target
         self.written: set[Storage] = set()
+        self.quads: set[Storage] = set()
         self.shared: list[tuple[str, str, int]] = []
         self.checks = self.vectors = False
 
@@ -124,6 +125,7 @@ class GpuWriter(Writer):
             self.checks,
             self.vectors,
             resident,
+            quads=self.quads,
         )
 
     @contextmanager
@@ -212,17 +214,26 @@ class GpuWriter(Writer):
 
     def fetch(self, storage: Storage, at: str, count: int, aligned: bool) -> str:
         """A new array with `count` cells from `at`. If `aligned`, that is a multiple of `count`."""
-        dialect, dtype, name, first = self.dialect, storage.dtype, self.variable("cells"), self.let(at)
-        width = max(min(count, self.target.vector_bytes // dtype.itemsize), 1) if aligned else 1
-        self.write(dialect.array(dialect.type(dtype), name, count))
-        for start in range(0, count, width):
-            values = [self.get(storage, f"{first} + {start}")]
-            if width > 1:
-                vector, buffer = self.vector(dtype, width), self.buffer(storage)
-                self.write(dialect.load_vector(vector, buffer, f"{first} + {start}", dtype, width))
-                values = [dialect.load(vector, str(cell), dtype) for cell in range(width)]
-            self.write(" ".join(f"{name}[{cell}] = {value};" for cell, value in enumerate(values, start)))
+        name, first, values = self.variable("cells"), self.let(at), list[str]()
+        while left := count - len(values):
+            here = f"{first} + {len(values)}"
+            values += self._widest_load(storage, here, left) if aligned else [self.get(storage, here)]
+        self.write(self.dialect.array(self.dialect.type(storage.dtype), name, count))
+        self.write(" ".join(f"{name}[{cell}] = {value};" for cell, value in enumerate(values)))
         return name
+
+    def _widest_load(self, storage: Storage, at: str, most: int) -> list[str]:
+        dialect, dtype, buffer = self.dialect, storage.dtype, self.buffer(storage)
+        if (width := min(most, self.target.vector_bytes // dtype.itemsize)) > 1:
+            name = self.vector(dtype, width)
+            self.write(dialect.load_vector(name, buffer, at, dtype, width))
+            return [dialect.load(name, str(cell), dtype) for cell in range(width)]
+        if dialect.reads_quads and most % 4 == storage.size % 4 == 0:
+            name, self.vectors = self.variable("q"), True
+            self.quads.add(storage)
+            self.write(dialect.declare(dialect.quad_type(dtype), name, dialect.load_quad(buffer, at)))
+            return [f"{name}.{part}" for part in "xyzw"]
+        return [self.get(storage, at)]
 
     def store(self, stores: Iterable[Store]) -> None:
         stores = list(stores)

@@ -26,6 +26,7 @@ class WgslDialect(GpuDialect):
     index_type = wide_index_type = "i32"
     barrier = "workgroupBarrier();"
     unrolls = False
+    reads_quads = True
 
     def __init__(self, has_int64: bool) -> None:
         """Without `has_int64`, 64-bit integers are computed in 32 bits, but stored in 64."""
@@ -64,6 +65,9 @@ class WgslDialect(GpuDialect):
 
     def quad(self, parts: list[str], dtype: DType) -> str:
         return f"{self.quad_type(dtype)}({', '.join(parts)})"
+
+    def load_quad(self, buffer: str, at: str) -> str:
+        return f"get_{buffer}_quad(({buffer}_first + {at}) >> 2u)"
 
     def literal(self, value: np.ndarray) -> str:
         type = self.type(value.dtype)
@@ -153,7 +157,7 @@ class WgslDialect(GpuDialect):
         arrays, functions = [], []
         for seen in windows:
             type = self.stored_type(launch.buffers[seen.buffers[0]].dtype)
-            arrays += [(name, type) for name in seen.arrays]
+            arrays += [(name, f"vec4<{type}>" if seen.quads else type) for name in seen.arrays]
             functions += seen.accessors(type)
         # All are writable, since wgpu refuses one buffer that is bound in both ways.
         for binding, (name, type) in enumerate(arrays + [("failure", "atomic<i32>")] * launch.checks, 1):

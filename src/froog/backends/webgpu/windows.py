@@ -22,6 +22,7 @@ class Windows:
     cells: range  # that the kernel may touch, counted from the first cell of `buffers[0]`
     itemsize: int
     window_bytes: int  # a multiple of ALIGNMENT
+    quads: bool = False  # whether their arrays hold four cells to an element; see `Launch.quads`
 
     @property
     def count(self) -> int:
@@ -46,9 +47,16 @@ class Windows:
 
     def accessors(self, type: str) -> list[str]:
         length = self.window_bytes // self.itemsize
-        return [
-            text for number in self.buffers for text in accessors(f"b{number}", self.arrays, type, length)
-        ]
+        found = []
+        for name in (f"b{number}" for number in self.buffers):
+            if self.quads:
+                found += accessors(f"{name}_quad", self.arrays, f"vec4<{type}>", length // 4)
+                found.append(
+                    f"fn get_{name}(at: i32) -> {type} {{ return get_{name}_quad(at >> 2u)[at & 3]; }}"
+                )
+            else:
+                found += accessors(name, self.arrays, type, length)
+        return found
 
 
 def windows_of(
@@ -57,7 +65,8 @@ def windows_of(
     """`cell` gives the type that memory holds for a dtype."""
     groups: dict[Any, list[int]] = {}
     for number, storage in enumerate(launch.buffers):
-        groups.setdefault((storage.slot, cell(storage.dtype)) if share else number, []).append(number)
+        alike = storage.slot, cell(storage.dtype), storage in launch.quads
+        groups.setdefault(alike if share else number, []).append(number)
     found = []
     for numbers in groups.values():
         storages = [launch.buffers[number] for number in numbers]
@@ -65,7 +74,8 @@ def windows_of(
         for storage in storages:
             first, cells = (storage.offset - storages[0].offset) // itemsize, launch.cells(storage)
             ends += [first + cells.start, first + cells.stop]
-        found.append(Windows(numbers, range(min(ends), max(ends)), itemsize, window_bytes))
+        quads = storages[0] in launch.quads
+        found.append(Windows(numbers, range(min(ends), max(ends)), itemsize, window_bytes, quads))
     return found
 
 
