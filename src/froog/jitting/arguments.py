@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 from collections import OrderedDict
 from collections.abc import Iterator
-from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -14,8 +13,8 @@ from froog.core import dtypes
 from froog.core.dispatch import context
 from froog.core.tensor import Tensor, wrap
 from froog.jitting.capture import wants_gradient
+from froog.jitting.kinds import can_be_replaced
 from froog.jitting.places import is_tuple
-from froog.jitting.survey import can_be_replaced
 from froog.support import nesting
 
 _ARRAYS = {Tensor, np.ndarray}
@@ -29,6 +28,7 @@ class Arguments:
         else:
             self.given, self.structure = list(args), _positional(len(args))
         self.leaves = self.given.copy()  # with tensors for arrays, once `key` has run
+        self.are_converted = False  # whether any array is more than wrapped in a tensor
         self.late: list[int] = []  # the numbers among them that need no new program when they change
 
     def key(self, late_integers: set[tuple[Any, int]], has_doubles: bool) -> tuple[Any, ...]:
@@ -39,7 +39,9 @@ class Arguments:
             if from_numpy and (leaf.dtype.kind in "biuf" or leaf.dtype == dtypes.bfloat16):
                 dtype = dtypes.as_dtype(leaf.dtype)
                 dtype = dtype if has_doubles or dtype != dtypes.float64 else dtypes.float32
+                self.are_converted |= dtype != leaf.dtype
                 self.leaves[number] = leaf = wrap(np.asarray(leaf, dtype))
+            self.are_converted |= from_numpy and not isinstance(leaf, Tensor)
             if isinstance(leaf, Tensor):
                 buffer, history = leaf._buffer, leaf._node and (wants_gradient(leaf), leaf._is_parameter)
                 part: Any = buffer.shape, buffer.dtype, buffer.device, history, from_numpy, alias
@@ -89,20 +91,20 @@ def _positional(count: int) -> nesting.Structure:
     return nesting.flatten(((None,) * count, {}))[1]
 
 
-def are_plain_tensors(args: tuple[Any, ...]) -> bool:
-    return all(type(x) is Tensor for x in args)
-
-
-_FORM = attrgetter(
-    "_buffer.shape", "_buffer.dtype", "_buffer.device", "_node.__class__", "_asked_for_grad", "_is_parameter"
-)
-
-
 def outline(args: tuple[Any, ...]) -> list[Any] | None:
-    """A quick way to see that `key` would say what it said before, for tensors alone."""
-    if len(args) > 1 and len({*map(id, args)}) < len(args):
-        return None
-    try:
-        return [context.recording, context.autocast, *map(_FORM, args)]
-    except (AttributeError, LookupError):  # the second from a dict that serves its items as attributes
-        return None
+    """A quick way to see that `key` would say what it said before, for tensors, arrays and floats alone."""
+    found: list[Any] = [context.recording, context.autocast]
+    for x in args:
+        kind = type(x)
+        if kind is Tensor:
+            buffer = x._buffer
+            found += buffer.shape, buffer.dtype, buffer.device, x._node is None, x._asked_for_grad
+        elif kind is np.ndarray:
+            found += kind, x.shape, x.dtype
+        elif kind is float:
+            found.append(kind)
+        else:
+            return None
+    if len(args) == 2:
+        return None if args[0] is args[1] else found
+    return None if len(args) > 2 and len({*map(id, args)}) < len(args) else found

@@ -11,6 +11,7 @@ import functools
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -29,7 +30,8 @@ from froog.transforms.tracing import Placeholder
 
 _MOST_COPIED = 2**20  # bytes of a tensor that the function overwrites, and that the gradients may need
 _MOST_KEPT = 2**30  # bytes of arguments that live results may hold while no backward() has ever come
-_ORIGIN = autograd.Node((), (), None)
+_NODE = attrgetter("_node")
+_ORIGIN = (autograd.Node((), (), None),)
 
 
 def _refuse(reason: str, _: Any = None) -> Any:
@@ -45,7 +47,10 @@ class Refusal:
         self.outputs, self.pull = outputs, functools.partial(_refuse, reason)
 
     def nodes(self) -> dict[Output, autograd.Node]:
-        return {x: autograd.Node([_ORIGIN], self.pull, None) for x in self.outputs}
+        nodes = {}
+        for output in self.outputs:
+            nodes[output] = autograd.Node(_ORIGIN, self.pull, None)
+        return nodes
 
 
 class Backward:
@@ -65,6 +70,7 @@ class Backward:
         self.copied = [x for x in overwritten if inputs[x] in needed and _bytes(inputs[x]) <= _MOST_COPIED]
         self.lost = sorted(overwritten.difference(self.copied))
         self.produced = list(self.tracer.producers)
+        self.has_volatile_inputs = bool(self.produced or overwritten)
         moving = [x for x in trace.outside if x.argument is not None or x.variable or x.slot in self.copied]
         self.most_calls = _MOST_KEPT // (4096 + sum(_bytes(inputs[x.slot]) for x in moving)) + 8
         self.token = object()  # each result that is alive holds it, so it counts them
@@ -86,20 +92,20 @@ class Backward:
                         self.leaves.append(leaf)
             node.parents = [parent and leaves.get(parent, parent) for parent in node.parents]
 
-    def keep(self, inputs: list[Buffer], copy: Callable[[Buffer], Buffer]) -> list[Buffer]:
-        """A call's inputs, safe from this run and the next."""
+    def keep(self, inputs: list[Buffer], copy: Callable[[Buffer], Buffer]) -> None:
+        """Make a list of a call's inputs safe from this run and the next."""
         for slot in self.produced:
             inputs[slot] = inputs[slot].copy()
         for slot in self.copied:
             inputs[slot] = copy(inputs[slot])
         for slot in self.lost:
             inputs[slot] = None
-        return inputs
 
-    def nodes(self, parents: list[Any], inputs: list[Buffer], saved: Any) -> dict[Output, autograd.Node]:
+    def nodes(self, tensors: list[Tensor], inputs: list[Buffer], saved: Any) -> dict[Output, autograd.Node]:
         """The history of each result of a call. `saved` is a pass with the values for it, or None."""
         if sys.getrefcount(self.token) > self.most_calls and not self.passes:
             return self.too_many.nodes()
+        parents = [*map(_NODE, map(tensors.__getitem__, self.sources))]
         pull = functools.partial(self._pull, self.token, inputs, saved)
         if len(self.outputs) == 1:
             return {self.outputs[0]: autograd.Node(parents, pull, self.shapes[0])}

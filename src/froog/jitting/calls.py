@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from froog.core import devices, dtypes
-from froog.core.tensor import Tensor
+from froog.core.tensor import Tensor, wrap
 from froog.jitting import checking
-from froog.jitting.arguments import Arguments, are_plain_tensors, outline
+from froog.jitting.arguments import Arguments, outline
 from froog.jitting.compiled import Shared
 from froog.jitting.replay import Replay
 from froog.jitting.state import Path
@@ -33,6 +33,7 @@ class Programs:
         self.by_key: dict[Any, list[Replay]] = {}
         self.last: Replay | None = None
         self.last_outline: list[Any] | None = None
+        self.had_arrays = False
         # What traces have taught:
         self.changing: dict[str, set[Path]] = {}  # the numbers that the function changes, by their places
         self.late_integers: set[tuple[Any, int]] = set()  # the same among its arguments
@@ -52,10 +53,11 @@ class Programs:
                 return checking.checked_call(self.name, self.function, self.run, args, kwargs)
         with self.shared.lock:
             replay: Any = self.last
-            is_like_last = self.last_outline and not kwargs and outline(args) == self.last_outline
-            if is_like_last and type(tensors := replay.bind(args, (args, ()))) is list:
-                self.restless = 0
-                return _whole(replay, tensors) if replay.stores_afterwards else replay.run(tensors)
+            if self.last_outline and not kwargs and outline(args) == self.last_outline:
+                leaves = [wrap(x) if type(x) is np.ndarray else x for x in args] if self.had_arrays else args
+                if type(tensors := replay.bind(leaves, (args, ()))) is list:
+                    self.restless = 0
+                    return _whole(replay, tensors) if replay.stores_afterwards else replay.run(tensors)
         return self.run(args, kwargs)
 
     def run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -106,7 +108,8 @@ class Programs:
             self.last = replay
             self.by_key[key] = self.by_key.pop(key)
             self.evict()
-        if not arguments.tree[1] and are_plain_tensors(arguments.tree[0]):
+        self.had_arrays = np.ndarray in map(type, arguments.given)
+        if not (arguments.tree[1] or arguments.are_converted or self.had_arrays and replay.written_arguments):
             self.last_outline = outline(arguments.tree[0])
         return replay, bound
 
@@ -138,19 +141,19 @@ class Programs:
         why = trace.hopeless
         if self.restless == _MOST_RESTLESS:
             why = f"changes {trace.changes(reason or '')}, and needs a new program for each call"
+        complaints = [x for x in dict.fromkeys(trace.complaints()) if x not in self.told]
+        self.told.update(complaints)
         if why:
-            _warn(f"{self.name} {why}. From now on it runs eagerly. Keep that state in tensors, or outside.")
-            return False
-        if complaints := [x for x in dict.fromkeys(trace.complaints()) if x not in self.told]:
-            self.told.update(complaints)
+            complaints.insert(0, f"{self.name} {why}. So it runs eagerly. Keep state in tensors")
+        if complaints:
             _warn(". Also, ".join(complaints) + ".")
-        if self.traces == _TRACES_BEFORE_WARNING:
+        if not why and self.traces == _TRACES_BEFORE_WARNING:
             _warn(
                 f"{self.name} has been compiled {self.traces} times, last because "
                 f"{reason or 'the shape, dtype or value of an argument'} changed. Keep shapes fixed, and "
                 f"pass a number that changes as a float argument or a tensor."
             )
-        return True
+        return not why
 
     def evict(self) -> None:
         while sum(map(len, self.by_key.values())) > _MOST_PROGRAMS:

@@ -6,12 +6,15 @@ import io
 import pickle
 import sys
 import types
+from collections import defaultdict, deque
 from collections.abc import Callable
+from enum import Enum
 from typing import Any
 
 import numpy as np
 
-from froog.jitting.places import is_plain, is_tuple, tuple_like
+from froog.jitting.kinds import can_be_replaced, slots_of
+from froog.jitting.places import CONTAINERS, Contents, is_plain, is_tuple, table_of, tuple_like
 
 FRESH: Any = object()  # says of an object that the trace made it
 _CODE = (type, types.FunctionType, types.ModuleType)
@@ -50,6 +53,7 @@ class Recipe:
 
         class Pickler(pickle.Pickler):
             persistent_id = staticmethod(lambda x: None if x is fresh else number_of(x))
+            reducer_override = staticmethod(lambda x: _taken_apart(x) if _is_users(x) else NotImplemented)
 
         self.plan, file = plan(value), io.BytesIO()
         fresh.reverse()  # the plan counts them from the end
@@ -78,6 +82,41 @@ def _filled(plan: Any, parts: list[Any]) -> Any:
     return tuple_like(plan, [parts[x] if type(x) is int else _filled(x, parts) for x in plan])
 
 
+def _is_users(value: Any) -> bool:
+    """Such an object is copied as it is. Its own methods for pickling might leave something out."""
+    if type(value).__module__ in ("builtins", "collections") or isinstance(value, (defaultdict, deque, Enum)):
+        return False
+    return can_be_replaced(value)
+
+
+def _taken_apart(value: Any) -> tuple[Any, ...]:
+    contents = Contents.of(value).read(value) if isinstance(value, CONTAINERS) else None
+    table = table_of(value)
+    state = (
+        True if table is value else dict(table or {}),
+        [x.read(value) for x in slots_of(type(value))],
+        contents,
+    )
+    return _blank, (type(value),), state, None, None, _fill
+
+
+def _blank(kind: type) -> Any:
+    base: Any = next(x for x in kind.__mro__ if x in (*CONTAINERS, types.SimpleNamespace, object))
+    return base.__new__(kind)
+
+
+def _fill(value: Any, state: tuple[Any, ...]) -> None:
+    table, slots, contents = state
+    if table is True:  # a dict that serves its items as attributes
+        object.__setattr__(value, "__dict__", value)
+    elif table:
+        vars(value).update(table)
+    for way, part in zip(slots_of(type(value)), slots):
+        way.write(value, part)
+    if contents is not None:
+        Contents.of(value).write(value, contents)
+
+
 def _is_lasting(value: Any) -> bool:
     """Whether it can be imported, or is a function that holds nothing."""
     if isinstance(value, types.ModuleType):
@@ -93,9 +132,9 @@ def _is_lasting(value: Any) -> bool:
 
 
 def _can_be_pickled(value: Any) -> bool:
-    if type(value) in _PICKLED_BY_ITSELF or isinstance(value, _CODE):
+    if type(value) in _PICKLED_BY_ITSELF or _is_users(value) or isinstance(value, _CODE):
         return not isinstance(value, _CODE)
     try:
         return not isinstance(value.__reduce_ex__(4), str)
-    except (TypeError, pickle.PicklingError):
+    except Exception:  # whatever its class raises to refuse
         return False

@@ -146,8 +146,9 @@ class Replay:
         for number, tensor in self.pinned.items():
             if leaves[number] is not tensor:
                 return True
-        if not self.reached.isdisjoint([id(leaves[number]) for number in self.arguments]):
-            return True
+        for number in self.arguments:
+            if id(leaves[number]) in self.reached:
+                return True
         counts = Counter(map(id, tensors)) if self.wandering else None
         return counts is not None and any(counts[id(tensors[number])] > 1 for number, _ in self.changed)
 
@@ -176,7 +177,9 @@ class Replay:
             array[...] = make()
         compiled, expected = self.compiled, None
         if backward := self.backward:
-            kept = backward.keep(buffers.copy(), compiled.copy)
+            kept = buffers.copy()
+            if backward.has_volatile_inputs:
+                backward.keep(kept, compiled.copy)
             if expected := backward.expected:
                 compiled = expected.saving
         for spare in compiled.spares:
@@ -196,13 +199,13 @@ class Replay:
         if expected:
             slots, saved = slots[expected.count :], (expected, [buffers[x] for x in slots[: expected.count]])
         if backward:
-            nodes = backward.nodes([tensors[number]._node for number in backward.sources], kept, saved)
+            nodes = backward.nodes(tensors, kept, saved)
         else:
             nodes = self.refusal.nodes() if self.refusal else _NO_HISTORY
         if self.leaves:
             nodes = nodes | {x: autograd.Node((), (), buffers[slots[x.number]].shape) for x in self.leaves}
         if self.affected or self.backward_passes:
-            self.store(tensors, [buffers[slot] for slot in slots], nodes)
+            self.store(tensors, [*map(buffers.__getitem__, slots)], nodes)
         if self.is_one_tensor and not self.tape:
             output = self.made[0][1]
             return self.tensor(output, buffers[slots[output.number]], nodes)

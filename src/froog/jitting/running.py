@@ -77,6 +77,8 @@ class Listener:
             self.settled[id(code)] = code
             self.noticed.add(id(code))
             self.notice(frame)
+            if sys.version_info < (3, 11):  # which would copy its older view of the closure back
+                frame.f_locals  # noqa: B018
 
     def _is_on_an_errand(self, frame: FrameType | None) -> bool:
         while frame and frame is not self.top:

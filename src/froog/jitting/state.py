@@ -20,6 +20,7 @@ import numpy as np
 
 from froog.core.tensor import Tensor
 from froog.jitting import lookups
+from froog.jitting.kinds import can_be_replaced
 from froog.jitting.late import is_late, late
 from froog.jitting.places import (
     Aspect,
@@ -31,7 +32,7 @@ from froog.jitting.places import (
     same,
     tuple_like,
 )
-from froog.jitting.survey import FORM, Survey, can_be_replaced, memory_of
+from froog.jitting.survey import FORM, Survey, memory_of
 from froog.jitting.tape import Step, Tape
 from froog.jitting.unrepeatable import Complaint
 

@@ -7,16 +7,13 @@ its closure, and the attributes that it names on all objects found so far.
 from __future__ import annotations
 
 import contextvars
-import functools
 import gc
 import importlib.util
 import operator
 import sys
-import threading
 import types
-import weakref
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -24,6 +21,16 @@ import numpy as np
 from froog.core.dispatch import Context
 from froog.core.tensor import Tensor
 from froog.jitting import lookups
+from froog.jitting.kinds import (
+    CELL,
+    HEAP_TYPE,
+    hidden_parts,
+    holds_parts,
+    is_librarys,
+    is_open,
+    own_names_of,
+    slots_of,
+)
 from froog.jitting.late import is_late
 from froog.jitting.names import Names, names_in
 from froog.jitting.places import (
@@ -43,7 +50,7 @@ from froog.jitting.places import (
     same,
     table_of,
     tuple_like,
-)  # fmt: skip
+)
 from froog.jitting.running import is_installed, is_library
 from froog.jitting.unrepeatable import Unrepeatable
 from froog.jitting.watched import Watched
@@ -51,21 +58,11 @@ from froog.jitting.watched import Watched
 FORM = operator.attrgetter("_buffer.shape", "_buffer.dtype", "_buffer.device", "requires_grad")
 _LONGEST = 128  # a longer list, dict or set gets a stand-in that notes what is looked up
 _LARGEST_ARRAY = 2**18  # bytes; of a larger one, a sample is guarded
-_CELL = Member("cell_contents", vars(types.CellType)["cell_contents"])
 _OF_A_FUNCTION = [
     Member(x, vars(types.FunctionType)[x]) for x in ("__code__", "__defaults__", "__kwdefaults__")
 ]
 _INSIDES = {"__defaults__", "__kwdefaults__", "cell_contents"}  # reach a function that has not run yet
-_VIEWS = (types.MappingProxyType, type({}.keys()), type({}.values()), type({}.items()))
-_PARTS = {
-    types.MethodType: ("__self__", "__func__"),
-    types.BuiltinMethodType: ("__self__",),
-    types.MethodWrapperType: ("__self__",),
-    functools.partial: ("func", "args", "keywords"),
-    property: ("fget", "fset", "fdel"),
-    staticmethod: ("__func__",),
-    classmethod: ("__func__",),
-}
+_UNCHANGING = ("__code__", "_buffer_names")  # what these hold is replaced, never edited
 
 
 class Survey:
@@ -116,7 +113,7 @@ class Survey:
     def changes(self) -> list[tuple[Place, Any]]:
         """Each place that now holds something else, with what that is."""
         for owner, name, keys in self._tables:
-            if isinstance(owner, Watched) or not _is_librarys(owner):
+            if isinstance(owner, Watched) or not is_librarys(owner):
                 self._attributes(owner, name, keys, [key for key in table_of(owner) if key not in keys])
         found = [(place, place.read()) for place in self.places if not isinstance(place.way, Aspect)]
         return [(place, now) for place, now in found if not same(now, place.lent)]
@@ -170,11 +167,11 @@ class Survey:
             module = module.rpartition(".")[0]
 
     def _closure(self, function: types.FunctionType) -> None:
-        if id(function.__code__) not in self.codes and _is_librarys(function):
+        if id(function.__code__) not in self.codes and is_librarys(function):
             return
         self._globals(names_in(function.__code__), function.__globals__)
         for name, cell in zip(function.__code__.co_freevars, function.__closure__ or ()):
-            self._add(cell, _CELL, name)
+            self._add(cell, CELL, name)
         for way in _OF_A_FUNCTION:
             if way.read(function) is not None:
                 self._add(function, way, f"{function.__name__}.{way.key}")
@@ -190,17 +187,18 @@ class Survey:
         place = Place(owner, way, name, value, value, is_counted)
         self.places.append(place)
         self.inside[id(owner)].append(place)
-        if self.lend and value is not MISSING and not isinstance(way, (Aspect, Values)):
+        is_default = name.endswith("defaults__")  # those are in the frame before we hear of it
+        if self.lend and value is not MISSING and not is_default and not isinstance(way, (Aspect, Values)):
             place.lent = self._with_lookups(self.lend(place), name)
             if place.lent is not value:
                 way.write(owner, place.lent)
-        if way.key != "__code__" and not (type(way) is Aspect and way.function in (type, vars)):
+        if way.key not in _UNCHANGING and not (type(way) is Aspect and way.function in (type, vars)):
             self._queue(place.lent, name)
 
     def _with_lookups(self, value: Any, name: str) -> Any:
         if is_tuple(value) and any(type(x) in lookups.KINDS and len(x) > _LONGEST for x in objects_in(value)):
             return tuple_like(value, [self._with_lookups(part, name) for part in value])
-        if type(value) not in lookups.KINDS or len(value) <= _LONGEST or _holds_parts(value):
+        if type(value) not in lookups.KINDS or len(value) <= _LONGEST or holds_parts(value):
             return value
 
         def notice(way: Way) -> None:
@@ -221,11 +219,11 @@ class Survey:
     def _wanted(self, owner: Any, name: str, keys: set[str]) -> set[str]:
         """The attributes that the code can reach: by name, by reflection, or through froog's methods."""
         wanted, table = keys & self.names.mentioned, table_of(owner)
-        own_names = _own_names(type(owner))
-        if self.names.is_reflective and _is_open(owner, name) or own_names and not self.lend:
+        own_names = own_names_of(type(owner))
+        if self.names.is_reflective and is_open(owner, name) or own_names and not self.lend:
             return {key for key in keys if key in wanted or not str(key).startswith("__")}
         if own_names:
-            wanted |= {key for key in keys if _holds_parts(table.get(key))}
+            wanted |= {key for key in keys if holds_parts(table.get(key))}
         return wanted | keys & own_names if isinstance(owner, Watched) else wanted
 
     def _module(self, module: types.ModuleType) -> None:
@@ -266,12 +264,12 @@ class Survey:
         elif kind is contextvars.ContextVar:
             self._add(value, Aspect(operator.methodcaller("get", MISSING)), name)
         elif kind is not Context:
-            self._anchor(tuple(_hidden_parts(value, kind)), name)
+            self._anchor(tuple(hidden_parts(value, kind)), name)
             if kind is types.FunctionType:
                 self._function(value)
             elif issubclass(kind, CONTAINERS):
                 self._container(value, name)
-            if not (issubclass(kind, type) and _is_librarys(value)):
+            if not (issubclass(kind, type) and is_librarys(value)):
                 self._instance(value, kind, value.__name__ if issubclass(kind, type) else name)
 
     def _function(self, function: types.FunctionType) -> None:
@@ -296,16 +294,16 @@ class Survey:
             self.unrepeatable.watch_array(array, name)
 
     def _instance(self, value: Any, kind: type, name: str) -> None:
-        is_users, is_counted = not _is_librarys(value), issubclass(kind, Watched)
-        if is_users or kind.__flags__ & _HEAP_TYPE:
+        is_users, is_counted = not is_librarys(value), issubclass(kind, Watched)
+        if is_users or kind.__flags__ & HEAP_TYPE:
             self._anchor(kind, name)
-        for way in _slots(kind) if is_users else ():
+        for way in slots_of(kind) if is_users else ():
             self._add(value, way, f"{name}.{way.key}")
         table = table_of(value)
         if table is None or table is value:
             return
         if issubclass(kind, type):
-            self._add(value, Aspect(lambda owner: len(vars(owner))), f"the attributes of {name}")
+            self._add(table, Aspect(len), f"the attributes of {name}")
         elif kind is not types.FunctionType or self.names.is_reflective or "getattr" in self.names.read:
             if is_users or is_counted:
                 self._add(value, Keys(), f"the attributes of {name}", is_counted=is_counted)
@@ -315,101 +313,6 @@ class Survey:
                 self._add(value, Aspect(type), f"the class of {name}", is_counted=is_counted)
         self._tables.append((value, name, keys := set(table)))
         self._attributes(value, name, keys, self._wanted(value, name, keys))
-
-
-_HEAP_TYPE = 1 << 9  # a class that is written in Python
-_RECORDS = ("SimpleNamespace", "Namespace", "_local")  # the library's classes that hold only the user's data
-
-
-def _is_librarys(value: Any) -> bool:
-    kind = type(value)
-    if kind is types.FunctionType:
-        return is_library(value.__globals__.get("__name__"))
-    if issubclass(kind, type):
-        return is_library(str(value.__module__))
-    return is_library(str(kind.__module__)) and kind.__name__ not in _RECORDS
-
-
-def _is_open(owner: Any, name: str) -> bool:
-    """Whether to take all attributes once code reflects. Installed packages are not searched in depth."""
-    if isinstance(owner, Watched) or _is_librarys(owner):
-        return isinstance(owner, Watched)
-    if isinstance(owner, (type, types.FunctionType)):
-        return not is_installed(str(owner.__module__))
-    return name.count(".") < 3 or not is_installed(str(type(owner).__module__))
-
-
-def can_be_replaced(value: Any) -> bool:
-    """Whether its places say all about it, so that a program may serve another object with the same ones."""
-    kind = type(value)
-    if issubclass(kind, (Watched, type, threading.local)) or kind is types.FunctionType:
-        return False
-    if issubclass(kind, Tensor) or kind in (*lookups.KINDS, *CONTAINERS, types.SimpleNamespace):
-        return True
-    bases = [base for base in kind.__mro__ if base not in (*lookups.KINDS, *CONTAINERS, object)]
-    return (
-        not _is_librarys(value)
-        and all(base.__flags__ & _HEAP_TYPE for base in bases)
-        and not _own_names(kind)
-    )
-
-
-def _hidden_parts(value: Any, kind: type) -> Iterator[Any]:
-    """What an object leads to by ways that no code of the user's names."""
-    for base in kind.__mro__:
-        yield from (getattr(value, name) for name in _PARTS.get(base, ()))
-    if issubclass(kind, type):
-        yield value.__bases__
-        if not _is_librarys(value):
-            yield from (x for x in vars(value).values() if hasattr(type(x), "__get__"))
-    elif issubclass(kind, tuple):
-        yield tuple(tuple.__iter__(value))
-    elif kind in _VIEWS:
-        yield from gc.get_referents(value)
-    elif kind is weakref.ref:
-        yield value()
-    elif _is_librarys(value):  # it may wrap a function or a model of the user's
-        cells = value.__closure__ or () if kind is types.FunctionType else ()
-        yield from filter(callable, [*map(_CELL.read, cells)])
-        if not issubclass(kind, Watched) and (callable(value) or hasattr(kind, "__get__")):
-            yield from filter(callable, list((table_of(value) or {}).values()))
-        if hasattr(kind, "cache_info"):  # what an `lru_cache` keeps
-            kept = gc.get_referents(value)
-            kept += [x for table in kept if type(table) is dict for x in table.values()]
-            yield from (x for x in kept if not _is_librarys(x))
-
-
-@functools.lru_cache(maxsize=1024)
-def _slots(kind: type) -> list[Member]:
-    members = [x for base in kind.__mro__ if "__slots__" in vars(base) for x in vars(base).items()]
-    return [Member(name, x) for name, x in members if type(x) is types.MemberDescriptorType]
-
-
-@functools.lru_cache(maxsize=1024)
-def _own_names(kind: type) -> set[str]:
-    """The names in the methods that a class has from froog, whose code is not listened to."""
-    bases = [
-        base for base in kind.__mro__ if str(base.__module__).startswith("froog.") and _is_librarys(base)
-    ]
-    methods = [getattr(x, "fget", x) for base in bases for x in vars(base).values()]
-    codes = [x.__code__ for method in methods for x in _unwrapped(method) if type(x) is types.FunctionType]
-    for code in codes:
-        codes += [x for x in code.co_consts if isinstance(x, types.CodeType)]
-    return {name for code in codes for name in (*code.co_names, code.co_name)}
-
-
-def _unwrapped(function: Any) -> Iterator[Any]:
-    while function is not None:
-        yield function
-        function = getattr(function, "__wrapped__", None)
-
-
-def _holds_parts(value: Any, depth: int = 3) -> bool:
-    """Whether it is a tensor, a module or an optimizer, or a container that begins with one."""
-    if type(value) in (list, tuple, *lookups.KINDS) and depth:
-        first = next(iter(value.values() if isinstance(value, dict) else value), None)
-        return _holds_parts(first, depth - 1)
-    return issubclass(type(value), (Tensor, Watched))
 
 
 def _sample(array: np.ndarray) -> Any:

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from operator import attrgetter
 from typing import Any
 
 from froog.jitting.places import same
 
 _ANY: Any = object()
+_VALUE = attrgetter("value")
 
 
 class Step:
@@ -40,12 +42,17 @@ class Tape:
     def run(self, call: Any, checking: bool = True) -> str | None:
         """The name of the first value that is not as it was in the trace, if there is one."""
         self.call.value = call
-        for step in self.fetches + self.sums:
+        for step in self.fetches + self.sums if self.fetches else self.sums:
             try:
-                step.value = value = step.function(*[operand.value for operand in step.operands])
+                step.value = value = step.function(*map(_VALUE, step.operands))
             except (ArithmeticError, ValueError):  # the trace that follows will raise it at the user's line
                 return self.failed(step)
-            if checking and step.expected is not _ANY and not same(value, step.expected):
+            if (
+                checking
+                and step.expected is not _ANY
+                and value is not step.expected
+                and not same(value, step.expected)
+            ):
                 return self.failed(step)
         return None
 

@@ -56,14 +56,14 @@ class Trace:
         self.outputs: list[Output] = []  # the tensors that it returns or stores
         self.changed_arguments: list[int] = []  # leaves that it replaces in the lists and dicts that it gets
         self.hopeless: str | None = None  # why no program can do what it does
-        turns.unfinished.append((threading.get_ident(), self._undo))
-        call_then(lambda: self._run(function, device), self._undo)
+        turns.unfinished.append((threading.get_ident(), self._give_back))
+        call_then(lambda: self._run(function, device), self._give_back)
 
-    def _undo(self) -> None:
+    def _give_back(self) -> None:
         self.tape.is_open = False
         self.capture.undo()
         self.survey.undo()
-        turns.unfinished[:] = [entry for entry in turns.unfinished if entry[1] != self._undo]
+        turns.unfinished[:] = [entry for entry in turns.unfinished if entry[1] != self._give_back]
 
     def release(self) -> None:
         """Let go of all buffers at once. One that is still held could not be updated in place."""
