@@ -10,7 +10,7 @@ from froog.composites.attention import attention, attention_backward
 from froog.core import primitives as P
 from froog.core.dtypes import is_float
 
-KERNELS = (
+KERNELS: tuple[HeavyKernel, ...] = (
     *matrix_vector.KERNELS,
     HeavyKernel([P.argsort], layout=sorting.layout, launches=sorting.launches),
     HeavyKernel(

@@ -99,7 +99,7 @@ def _summary(build: Builder, mask: Node, q: Node, k: Node) -> Node:
 
 def layout(call: Node, operands: Sequence[Strided]) -> Layout:
     matrices = 3 if call.op is FORWARD else 4
-    orders = [None if has_whole_rows(view) else HEADS_INSIDE for view in operands[:matrices]]
+    orders: list[Any] = [None if has_whole_rows(view) else HEADS_INSIDE for view in operands[:matrices]]
     orders += [None] * (len(operands) - matrices)
     if call.params["pieces"]:
         orders[-1] = (0,)
