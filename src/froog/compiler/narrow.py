@@ -7,7 +7,6 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from froog.core.records import CALLS_PYTHON
 from froog.transforms.control import primitives as C
 from froog.transforms.graph import PICK, Graph, Node, picks
 
@@ -19,7 +18,7 @@ def narrow(graph: Graph) -> Graph:
     wanted: dict[Node, set[int]] = {}
     narrowed: dict[Node, tuple[Node, dict[int, int]]] = {}
     for node in reversed(graph.nodes):
-        if node not in live and not _calls_python(node):
+        if node not in live and not C.calls_python(node):
             continue
         live.add(node)
         if node.op is C.unknown_gradient:
@@ -41,12 +40,6 @@ def narrow(graph: Graph) -> Graph:
             if old in narrowed:
                 nodes += results.setdefault(old, picks(new[old]))
     return replace(graph, nodes=nodes, outputs=[new[node] for node in graph.outputs])
-
-
-def _calls_python(node: Node) -> bool:
-    if node.op in C.CONTROL:
-        return any(_calls_python(inner) for body in node.params["bodies"] for inner in body.nodes)
-    return node.op.effect == CALLS_PYTHON
 
 
 def _narrowed(node: Node, wanted: set[int]) -> tuple[Node, dict[int, int]]:

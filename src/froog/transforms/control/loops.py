@@ -45,13 +45,14 @@ def scan(
 
     def loop(first: Tensors) -> tuple[Any, Any]:
         outputs: list[Nest] = []  # the first round's `y`, which the others must be like
+        inputs.move(carry.device)
 
         def step(state: Tensors, row: Tensors) -> tuple[Tensors, Tensors]:
             result = f(carry.filled(state), inputs.filled(row))
             if not (isinstance(result, (tuple, list)) and len(result) == 2):
                 raise TypeError("scan: the function must return a pair (carry, y), or (carry, None)")
             if not outputs:
-                outputs.append(Nest("scan: y", result[1], device))
+                outputs.append(Nest("scan: y", result[1], carry.device))
             return carry.matching(result[0]), outputs[0].matching(result[1])
 
         last, stacks = run_scan("scan", step, first, inputs.tensors, rounds, reverse)
@@ -78,9 +79,9 @@ def fori_loop(lower: Any, upper: Any, body: Function, init: Any) -> Any:
         return [i + 1, *carry.matching(body(i._alias(), carry.filled(rest)))]
 
     def loop(rest: Tensors) -> Tensors:
-        state = [first, *rest]
+        state, end = [first.to(carry.device), *rest], last.to(carry.device)
         if isinstance(lower, Tensor) or isinstance(upper, Tensor):
-            return run_while("fori_loop", lambda state: state[0] < last, step, state)
+            return run_while("fori_loop", lambda state: state[0] < end, step, state)
         if lower >= upper:
             return state
         return run_scan("fori_loop", lambda state, _: (step(state), []), state, [], int(upper - lower))[0]

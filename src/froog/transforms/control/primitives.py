@@ -49,6 +49,12 @@ CONTROL = (scan, while_, cond)
 unknown_gradient = Primitive("unknown_gradient", refuse_reverse_mode, shapes.elementwise, ELEMENTWISE, CHECKS)
 
 
+def calls_python(node: Node) -> bool:
+    if node.op in CONTROL:
+        return any(calls_python(inner) for body in node.params["bodies"] for inner in body.nodes)
+    return node.op.effect == CALLS_PYTHON
+
+
 def depending_on(nodes: list[Node], sources: Collection[Node]) -> set[Node]:
     """`sources`, and those of `nodes` that are computed from them."""
     found = set(sources)

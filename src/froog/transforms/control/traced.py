@@ -222,7 +222,8 @@ def _cond(pred: Tensor, bodies: list[Body], results: list[Tensors]) -> Tensors:
     for graph, before, behind in (yes, [pred], for_no), (no, [pred, *for_yes], []):
         ahead, after = [*map(input_like, before)], [*map(input_like, behind)]
         graphs.append(replace(graph, nodes=ahead + after + graph.nodes, inputs=ahead + graph.inputs + after))
-    values = _run(C.cond, [pred, *for_yes, *for_no], results[0], bodies=tuple(graphs), carries=0)
+    models = [b if a.device == "cpu" else a for a, b in zip(*results)]  # one may have given a number
+    values = _run(C.cond, [pred, *for_yes, *for_no], models, bodies=tuple(graphs), carries=0)
     sources = {node: outside for body in bodies for node, (outside, _) in body.sources.items()}
 
     def pullback(gradients: Gradients) -> Gradients:

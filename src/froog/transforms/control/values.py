@@ -13,6 +13,7 @@ from froog.core.tensor import Tensor, constant
 from froog.functions.arguments import tensor
 from froog.support import nesting
 from froog.transforms.modes import snapshot
+from froog.transforms.tracing import DeviceMismatch
 
 
 def is_number(value: Any) -> bool:
@@ -58,6 +59,13 @@ class Nest:
         self.leaves = [leaf for leaf in leaves if leaf is not None]
         self.tensors = [as_tensor(name + path, leaf, device) for path, leaf in zip(self.paths, self.leaves)]
 
+    def move(self, device: str) -> None:
+        """Numbers and arrays have no device of their own."""
+        self.device = device
+        self.tensors = [
+            x if isinstance(y, Tensor) else x.to(device) for x, y in zip(self.tensors, self.leaves)
+        ]
+
     def filled(self, tensors: Sequence[Tensor]) -> Any:
         """A value nested like this one, whose tensors the user may update in place."""
         given = map(snapshot, tensors)
@@ -100,14 +108,14 @@ class _Retyped(Exception):  # noqa: N818
 
 
 class Carry(Nest):
-    """What goes from round to round. A Python number in it takes the dtype that the body gives it."""
+    """What goes from round to round. A Python number in it takes the dtype and device that the body wants."""
 
     def __init__(self, name: str, init: Any, device: str) -> None:
         super().__init__(f"{name}: the carry", init, device)
         self.undecided = {number for number, leaf in enumerate(self.leaves) if is_number(leaf)}
 
     def through(self, loop: Callable[[list[Tensor]], Any]) -> Any:
-        """`loop(tensors)`, started again whenever it turns out that a number needs another dtype."""
+        """`loop(tensors)`, started again whenever it turns out that a number needs another of those."""
         while True:
             try:
                 return loop(self.tensors)
@@ -115,9 +123,15 @@ class Carry(Nest):
                 number, dtype = change.args
                 self.undecided.remove(number)
                 self.tensors[number] = constant(self.leaves[number], dtype, self.device)
+            except DeviceMismatch as mismatch:
+                if self.device != "cpu" or all(isinstance(leaf, Tensor) for leaf in self.leaves):
+                    raise
+                self.move(max(mismatch.devices, key="cpu".__ne__))
 
     def like(self, number: int, leaf: Any) -> Tensor:
         dtype = self.tensors[number].dtype
+        if isinstance(leaf, Tensor) and self.device == "cpu" != leaf.device:
+            raise DeviceMismatch(self.name + self.paths[number], [self.device, leaf.device])
         differs = number in self.undecided and isinstance(leaf, Tensor) and leaf.dtype != dtype
         if differs and dtypes.category(leaf.dtype) >= dtypes.category(dtype):
             raise _Retyped(number, leaf.dtype)
