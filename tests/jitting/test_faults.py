@@ -229,7 +229,7 @@ in_finalizers = pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExcep
 def test_an_interrupted_first_call_leaves_everything_usable():
     before, (after, _, step) = training(froog.jit)[0], training(froog.jit)
     step()
-    choose = near("__enter__", "call_then", "_give_back", "compile_graph", others=30)
+    choose = near("__enter__", "call_then", "_give_back", "without_collection", others=30)
     for model, opt, step in interrupted_runs(lambda: training(froog.jit), choose):
         if not any(opt._steps):
             assert_same_state(model, before)

@@ -355,10 +355,14 @@ def test_structures_methods_and_plain_arguments():
 
 
 def test_compiling_again_and_again_warns_and_keeps_few_programs():
-    add = froog.jit(lambda x: x + 1)
-    with pytest.warns(UserWarning, match="compiled 10 times"):
+    add = froog.jit(lambda x, count: x + count)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")  # new sizes cost little
         for size in range(2, 100):
-            assert add(froog.zeros(size)).shape == (size,)
+            assert add(froog.zeros(size), 1).shape == (size,)
+    with pytest.warns(UserWarning, match="compiled 10 times"):
+        for count in range(2, 12):
+            assert add(froog.zeros(1), count).item() == count
     assert sum(map(len, add._programs.by_key.values())) <= 64
 
 

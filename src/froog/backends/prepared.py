@@ -37,8 +37,6 @@ class Setup:
         self.results = [View(x, (x.size,), (1,)) for x in self.recipes if x in read]
         for slot, view in enumerate(self.results, len(plan.inputs)):
             view.storage.slot = slot
-        self.buffers: list[Buffer] = []
-        self._held: list[Prepared] = []
         self._last: tuple[list[Step], Program] | None = None
 
     def _note(self, step: Step) -> None:
@@ -47,8 +45,9 @@ class Setup:
         recipe, slots = (form, *(how for how, _ in parts)), sum((slots for _, slots in parts), ())
         self.recipes.update({x: ((recipe, storages.index(x)), slots) for x in step.writes()})
 
-    def prepare(self, given: Sequence[Buffer]) -> None:
-        self.buffers, self._held, held = [], [], []  # the old ones go first
+    def prepare(self, given: Sequence[Buffer]) -> list[Prepared]:
+        """The results, which last as long as somebody holds them. Only the frozen inputs need be given."""
+        held = []
         missing: dict[Storage, tuple[Any, Prepared]] = {}
         for storage in (view.storage for view in self.results):
             recipe, slots = self.recipes[storage]
@@ -62,7 +61,7 @@ class Setup:
         if missing:
             self._run(self._steps_for(set(missing)), [*given[: len(self.plan.inputs)], *buffers])
             self.made.update(missing.values())
-        self.buffers, self._held = buffers, held
+        return held
 
     def _steps_for(self, wanted: set[Storage]) -> list[Step]:
         steps = []
@@ -77,9 +76,12 @@ class Setup:
             plan = Plan(self.plan.inputs, self.results, [], steps, eager=True)
             plan.arena_bytes = fill_arena(plan, self.backend.smallest_cell)
             self._last = steps, self.backend.build(plan)
-        if self.backend.name != "cpu":  # an eager program takes no arrays, not even those that it ignores
-            read, nothing = {x.slot for step in steps for x in step.reads()}, buffers[-1]
-            for slot, buffer in enumerate(buffers):
-                if type(buffer) is np.ndarray:
-                    buffers[slot] = self.backend.upload(buffer) if slot in read else nothing
-        self._last[1].run(buffers)
+        used, stand_in = {x.slot for step in steps for x in step.reads() + step.writes()}, buffers[-1]
+        self._last[1].run(
+            [on_device(x, self.backend) if slot in used else stand_in for slot, x in enumerate(buffers)]
+        )
+
+
+def on_device(buffer: Buffer, backend: Backend) -> Buffer:
+    """Unlike a jitted program, an eager one uploads nothing itself."""
+    return backend.upload(buffer) if type(buffer) is np.ndarray and backend.name != "cpu" else buffer

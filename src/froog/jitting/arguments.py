@@ -56,6 +56,13 @@ class Arguments:
             key.append(part)
         return tuple(key)
 
+    def without_sizes(self, key: tuple[Any, ...]) -> int:
+        """A hash of what `key` says about all but the shapes."""
+        common, parts = key[: len(key) - len(self.leaves)], key[len(key) - len(self.leaves) :]
+        return hash(
+            (common, *(x[1:] if isinstance(leaf, Tensor) else x for leaf, x in zip(self.leaves, parts)))
+        )
+
 
 def counts_by_contents(value: Any) -> bool:
     """True of a dataclass, a set and the like: one program serves all that hold the same."""

@@ -25,6 +25,7 @@ from froog.jitting import turns
 from froog.jitting.capture import Output, Outside, history_of
 from froog.jitting.compiled import Compiled, Shared, is_row_major
 from froog.jitting.trace import Trace
+from froog.transforms.control.primitives import calls_python
 from froog.transforms.graph import CONSTANT, INPUT, Graph, Node
 from froog.transforms.tracing import Placeholder
 
@@ -155,7 +156,7 @@ class _Pass:
         if any(forward.inputs[slot] in needed for slot in whole.lost):
             _refuse("which overwrites a large tensor that the gradients need. Return the new value instead")
         # Python's part of a `Function` remembers only the last call, so each backward pass runs it again.
-        self.may_save = all(x.op.effect != CALLS_PYTHON for x in forward.nodes)
+        self.may_save = not any(map(calls_python, forward.nodes))
         self.count = count = len(saved)
         self.saving = Compiled(
             replace(

@@ -38,7 +38,8 @@ class Programs:
         self.changing: dict[str, set[Path]] = {}  # the numbers that the function changes, by their places
         self.late_integers: set[tuple[Any, int]] = set()  # the same among its arguments
         self.has_doubles = True  # whether its device has float64
-        self.traces = 0
+        self.traces = self.surprises = 0  # the second leaves out those for a new size, which cost little
+        self.forms: set[int] = set()  # of the arguments, but for their sizes
         self.restless = 0
         self.told: set[str] = set()
         self.eager_device: str | None = None  # once no program can serve it: where its arguments go
@@ -94,7 +95,9 @@ class Programs:
                 if self.has_doubles and _lacks_doubles(trace.device, arguments):
                     self.has_doubles = False
                     return self.find(arguments)
-            if not self.accepts(trace, reasons[0] if reasons else None):
+            is_new_size = not reasons and arguments.without_sizes(key) in self.forms
+            self.forms.add(arguments.without_sizes(key))
+            if not self.accepts(trace, reasons[0] if reasons else None, is_new_size):
                 self.eager_device, self.by_key, self.last = trace.device, {}, None
                 return None
             replay = Replay(trace, self.shared)
@@ -105,6 +108,8 @@ class Programs:
             assert not isinstance(bound, str), bound
             self.by_key.setdefault(key, []).insert(0, replay)
         if replay is not self.last:
+            if self.last:
+                self.last.compiled.rest()
             self.last = replay
             self.by_key[key] = self.by_key.pop(key)
             self.evict()
@@ -131,9 +136,10 @@ class Programs:
         pinned = _also_reached(trace, arguments.leaves)
         return attempt(pinned, device) if pinned else trace
 
-    def accepts(self, trace: Trace, reason: str | None) -> bool:
+    def accepts(self, trace: Trace, reason: str | None, is_new_size: bool) -> bool:
         """Say what is wrong with a trace. False if the function is better run eagerly from now on."""
         self.traces += 1
+        self.surprises += not is_new_size
         arguments = trace.arguments
         self.late_integers |= {(arguments.structure, number) for number in trace.changed_arguments}
         is_restless = trace.changed_arguments or trace.resizes_arguments or reason and trace.state.changes
@@ -147,11 +153,11 @@ class Programs:
             complaints.insert(0, f"{self.name} {why}. So it runs eagerly. Keep state in tensors")
         if complaints:
             _warn(". Also, ".join(complaints) + ".")
-        if not why and self.traces == _TRACES_BEFORE_WARNING:
+        if self.surprises == _TRACES_BEFORE_WARNING and not (why or is_new_size):
             _warn(
-                f"{self.name} has been compiled {self.traces} times, last because "
-                f"{reason or 'the shape, dtype or value of an argument'} changed. Keep shapes fixed, and "
-                f"pass a number that changes as a float argument or a tensor."
+                f"{self.name} has been compiled {self.surprises} times, last because "
+                f"{reason or 'the dtype or value of an argument'} changed. Pass a number that changes "
+                f"as a float argument or a tensor."
             )
         return not why
 

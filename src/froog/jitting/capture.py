@@ -14,6 +14,7 @@ from froog.core import autograd
 from froog.core import primitives as P
 from froog.core.shapes import Buffer, Shape
 from froog.core.tensor import Tensor, wrap
+from froog.jitting.running import unheard
 from froog.jitting.survey import Survey, memory_of
 from froog.jitting.tape import Step
 from froog.support import ledger
@@ -133,7 +134,7 @@ class Capture(Layer):
     # The Mode
 
     def run(self, primitive: autograd.Primitive, inputs: Sequence[Tensor], params: dict[str, Any]) -> Buffer:
-        result = self.tracer.run(primitive, inputs, params)
+        result = unheard(self.tracer.run, primitive, inputs, params)
         if self.from_numpy and type(result) is Placeholder and primitive is not P.stop_gradient:
             arrays = [
                 x._buffer.from_numpy for x in inputs if x._buffer.from_numpy or not _is_number(x._buffer)

@@ -9,7 +9,8 @@ from operator import attrgetter
 import numpy as np
 
 from froog.backends import eager
-from froog.compiler.pipeline import compile_graph
+from froog.backends.family import Family
+from froog.compiler.plan import Plan
 from froog.core import devices, primitives
 from froog.core.shapes import Buffer
 from froog.jitting.sharing import Spare
@@ -23,14 +24,17 @@ _is_dense = functools.lru_cache(maxsize=1024)(S.is_dense)
 class Shared(Turns):
     """What all programs of one jitted function have in common. They take turns."""
 
+    def __init__(self) -> None:
+        super().__init__()
+        self.family = Family()
+
 
 class Compiled:
     """Its buffers are the graph's inputs, followed by one from each of `spares`."""
 
     def __init__(self, graph: Graph, device: str, shared: Shared) -> None:
         self.backend = backend = devices.get(device)
-        self.plan = compile_graph(graph, backend)
-        self.program = backend.build(self.plan)
+        self.program = shared.family.build(graph, backend)
         self.memory = attrgetter("base" if device == "cpu" else "allocation")
         self.slots = [view.storage.slot or 0 for view in self.plan.outputs]  # of each output's buffer
         fresh = [view for view, slot in zip(self.plan.outputs, self.slots) if slot >= len(graph.inputs)]
@@ -41,12 +45,21 @@ class Compiled:
         self.frozen = sorted(graph.frozen)
         self.prepared: list[Buffer] | None = None  # holding them makes every update use a new buffer
 
+    @property
+    def plan(self) -> Plan:
+        return self.program.plan
+
     def prepare(self, buffers: Sequence[Buffer], sources: list[Buffer]) -> None:
         """Do the work that depends on frozen inputs alone, if `sources`, which stand for them, are new."""
         if self.prepared is None or any(new is not old for new, old in zip(sources, self.prepared)):
             self.prepared = None
             self.program.prepare(buffers)
             self.prepared = sources
+
+    def rest(self) -> None:
+        """Another program runs now. One for a passing size lets go of the memory for its results."""
+        for spare in self.spares if self.program.cold else ():
+            spare.newer = spare.older = None
 
     def run(self, inputs: Sequence[Buffer]) -> list[Buffer]:
         buffers = [*inputs, *(spare.take() for spare in self.spares)]

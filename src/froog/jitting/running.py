@@ -49,6 +49,18 @@ def is_installed(module: str) -> bool:
     return "-packages" in (getattr(sys.modules.get(module), "__file__", None) or "")
 
 
+def unheard(function: Callable[..., _T], *arguments: Any) -> _T:
+    """Call code of our own without the trace hook, which would halve its speed."""
+    hook = sys.gettrace()
+    if getattr(hook, "__module__", None) != __name__:
+        return function(*arguments)
+    try:
+        sys.settrace(None)
+        return function(*arguments)
+    finally:
+        sys.settrace(hook)
+
+
 class Listener:
     """Calls `notice` with the frame of each piece of the user's code, before its first instruction runs."""
 

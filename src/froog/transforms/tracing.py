@@ -38,6 +38,7 @@ APPLICATIONS = ("cli", "models", "trees")  # written on the public interface, an
 _APPLICATION_FOLDERS = tuple(_PACKAGE + name for name in APPLICATIONS)
 
 
+@functools.cache
 def is_users(file: str) -> bool:
     return not file.startswith(_PLUMBING) or file.startswith(_APPLICATION_FOLDERS)
 
