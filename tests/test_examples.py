@@ -47,6 +47,17 @@ def test_custom_operation(example):
     assert "[-1.0, -0.5, 0.25, 1.0]" in output and re.findall("True|False", output) == ["True", "False"]
 
 
+def test_neural_ode(example):
+    first, *_, last = map(float, re.findall(r"loss ([\d.]+)", example("neural_ode", "--steps", "200")))
+    assert last < first / 5
+
+
+def test_sentence_embeddings(example):
+    need("tokenizers")
+    best = example("sentence_embeddings").splitlines()[0]
+    assert best.startswith("0.533  Frogs catch flies")
+
+
 def test_char_gpt(example, tmp_path):
     (tmp_path / "text.txt").write_text("the frog sat on a log. " * 20)
     output = example("char_gpt", "text.txt", "--steps", "80")
