@@ -41,19 +41,38 @@ static void lay_out(Walk *w, const Attention *a, real **scratch) {
   w->lines = take(scratch, QUERY_BLOCK * MAX(KEY_BLOCK, MAX(depth, width)));
   w->k = take(scratch, KEY_BLOCK * depth), w->v = take(scratch, KEY_BLOCK * width);
   w->scores = take(scratch, KEY_BLOCK * QUERY_BLOCK), w->bias = take(scratch, KEY_BLOCK * QUERY_BLOCK);
-  forget(&w->ahead);
 }
 
 INLINE int64_t query_blocks(const Attention *a) { return blocks_in(a->queries * a->group, QUERY_BLOCK); }
 
 // The vectors of rows are shared out evenly, so that no block is left with a few.
+static Span rows_of(const Attention *a, int64_t block) {
+  const int64_t rows = a->queries * a->group, vectors = blocks_in(rows, LANES), blocks = query_blocks(a);
+  return (Span){block * vectors / blocks * LANES, MIN(rows, (block + 1) * vectors / blocks * LANES)};
+}
+
+// A head's rows are short and lie far apart, so the processor would not think of fetching them.
+static void expect_queries(Walk *w, const Group *g, int tensor, int64_t length, int64_t block) {
+  const Span rows = rows_of(g->a, block);
+  const int64_t step = g->a->steps[tensor].row, group = g->a->group;
+  for (int64_t row = rows.first; row < MIN(rows.end, rows.first + group); row++)
+    expect(&w->ahead, query_row(g, tensor, row), step, blocks_in(rows.end - row, group), length);
+}
+
+// Each block of queries fetches a share of the keys, if those are few enough to stay in the cache.
+static void expect_keys(Walk *w, const Group *g, int tensor, Stored stored, int64_t length, int64_t block) {
+  const int64_t keys = g->a->keys, blocks = query_blocks(g->a), first = block * keys / blocks, size = stored ? 2 : sizeof(real);
+  if (keys * length * size <= 65536)
+    expect_bytes(&w->ahead, cell_at(g->buffers[tensor], key_start(g, tensor, first), stored), g->a->steps[tensor].row * size,
+                 (block + 1) * keys / blocks - first, length * size);
+}
+
 static void start_queries(Walk *w, int64_t block) {
-  const int64_t rows = w->g.a->queries * w->g.a->group, vectors = blocks_in(rows, LANES), blocks = query_blocks(w->g.a);
-  w->row = block * vectors / blocks * LANES;
-  w->lanes = (block + 1) * vectors / blocks * LANES - w->row;
-  w->rows = MIN(w->lanes, rows - w->row);
+  const Span rows = rows_of(w->g.a, block);
+  w->row = rows.first, w->rows = rows.end - rows.first, w->lanes = whole_vectors(w->rows);
   w->all = keys_for(&w->g, w->row, w->rows);
   w->keys.end = w->all.first;
+  forget(&w->ahead);
   for (int64_t i = 0; w->g.a->drops && i < w->lanes; i++) w->seeds[i] = seed_of(&w->g, w->row + i);
 }
 
@@ -165,7 +184,13 @@ void attention(const Job *job, int64_t begin, int64_t end, void *memory) {
   real *q = take(&scratch, whole_vectors(a->depth) * QUERY_BLOCK), *mixed = take(&scratch, width * QUERY_BLOCK);
   for (int64_t task = begin; task < end; task++) {
     w->g = group_of(job, task / blocks);
-    start_queries(w, blocks - 1 - task % blocks);  // late queries see the most, and long tasks should come first
+    const int64_t block = blocks - 1 - task % blocks;  // late queries see the most, and long tasks should come first
+    const Group next = group_of(job, (task / blocks + 1) % (a->batches * a->key_heads));
+    start_queries(w, block);
+    expect_queries(w, &w->g, MIXED, a->width, block);
+    expect_queries(w, block ? &w->g : &next, Q, a->depth, (block + blocks - 1) % blocks);
+    expect_keys(w, &next, K, a->stored, a->depth, block), expect_keys(w, &next, V, a->stored, a->width, block);
+    spread_over(&w->ahead, w->all.end - w->all.first, a->depth + a->width, 1);
     read_queries(w, Q, a->depth, a->scale, w->lines, q);
     EACH_LANE(w) AT(peaks + lane) = splat(HIDDEN), AT(totals + lane) = (vector){0};
     bool is_first = true;
@@ -225,6 +250,21 @@ static void write_keys(const Group *g, int tensor, int64_t part, int64_t length,
   for (int64_t key = 0; key < g->a->keys; key++) copy(to + key_start(g, tensor, key), sums + key * whole_vectors(length), length);
 }
 
+static void expect_backward(Walk *w, const Group *next, int64_t block) {
+  const Attention *a = w->g.a;
+  const bool is_last = block + a->parts >= query_blocks(a);
+  const Group *g = is_last ? next : &w->g;
+  const int64_t following = is_last ? 0 : block + a->parts;
+  expect_queries(w, &w->g, TO_Q, a->depth, block);
+  expect_queries(w, g, Q, a->depth, following);
+  expect_queries(w, g, G, a->width, following), expect_queries(w, g, MIXED, a->width, following);
+  if (a->parts == 1) {
+    expect_keys(w, next, K, a->stored, a->depth, block), expect_keys(w, next, V, a->stored, a->width, block);
+    expect_keys(w, &w->g, TO_K, AS_REAL, a->depth, block), expect_keys(w, &w->g, TO_V, AS_REAL, a->width, block);
+  }
+  spread_over(&w->ahead, w->all.end - w->all.first, 3 * a->depth + 2 * a->width, 1);
+}
+
 // A task is one of the `parts` of a group's queries, and sums the gradients of all keys and values over them.
 void attention_backward(const Job *job, int64_t begin, int64_t end, void *memory) {
   const Attention *a = (const Attention *)job->sizes;
@@ -240,9 +280,11 @@ void attention_backward(const Job *job, int64_t begin, int64_t end, void *memory
   Statistics statistics;
   for (int64_t task = begin; task < end; task++) {
     w->g = group_of(job, task / a->parts);
+    const Group next = group_of(job, (task / a->parts + 1) % (a->batches * a->key_heads));
     clear(to_k, (a->keys + 1) * (depth + width));
     for (int64_t block = task % a->parts; block < query_blocks(a); block += a->parts) {
       start_queries(w, block);
+      expect_backward(w, &next, block);
       read_queries(w, Q, a->depth, a->scale, q, turned_q);
       read_queries(w, G, a->width, 1, g, turned_g);
       read_statistics(w, g, &statistics);
