@@ -194,7 +194,11 @@ def test_products_that_share_an_input_become_one(bias, has_epilogues, device, mo
     for found, wanted in zip([y.numpy() for y in jitted()], step(), strict=True):
         np.testing.assert_allclose(found, wanted.numpy(), atol=1e-4 * abs(found).max())
     products = [x for x in jitted._programs.last.plan.steps if isinstance(x, Call) and "matmul" in x.op.name]
-    assert len(products) == (7 if has_epilogues else 3)
+    assert len(products) == (9 if has_epilogues else 3)
+    infer = froog.jit(lambda x: [layer(x) for layer in layers], frozen=True)
+    for found, layer in zip(infer(x), layers):
+        np.testing.assert_allclose(found.numpy(), layer(x).numpy(), atol=1e-5)
+    assert sum(isinstance(x, Call) for x in infer._programs.last.plan.steps) == 1
 
 
 def test_the_gradient_of_three_slices_is_one_concat():

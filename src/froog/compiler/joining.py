@@ -41,12 +41,16 @@ def _matrix(x: Node) -> _Matrix:
 
 
 def join_products(graph: Graph, has_epilogues: bool) -> Graph:
-    """With epilogues, a gate, a sum of gradients and an optimizer ride on separate products for nothing."""
+    """With epilogues, a gate, a sum of gradients and an optimizer ride on separate products for nothing.
+
+    Joining then gains too little to pay for a copy in each run, so only frozen weights are joined.
+    """
+    weights = {graph.inputs[slot] for slot in graph.frozen} if has_epilogues else set(graph.inputs)
     products = [x for x in graph.nodes if x.op is P.matmul and len(x.shape) == 2 and dtypes.is_float(x.dtype)]
     families: dict[_Matrix, list[Node]] = defaultdict(list)
     for product in products:
         x, weight = product.inputs
-        if _matrix(weight).source.op is INPUT and x.shape[0] >= max(2 * x.shape[1], _FEWEST_ROWS):
+        if _matrix(weight).source in weights and x.shape[0] >= max(2 * x.shape[1], _FEWEST_ROWS):
             families[_matrix(x)].append(product)
     wanted = [x for x in families.values() if len(x) > 1 and not (has_epilogues and _is_gate(x))]
     if not wanted:
@@ -160,7 +164,7 @@ def _replaced(graph: Graph, instead: dict[Node, Node]) -> Graph:
             if old in waiting:
                 return graph
             waiting.add(old)
-            stack += reversed(missing)
+            stack += missing  # a bias thus comes before its product, and can join its epilogue
             continue
         inputs = [new[x] for x in node.inputs if new[x] is not _NOTHING]
         if node is _NOTHING or len(inputs) < len(node.inputs):

@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from froog.backends.cpu.native import Launch
 from froog.backends.cpu.remembered import remembered
 from froog.compiler.index import Atom, digit, position
-from froog.compiler.plan import Expr, Kernel, Storage
+from froog.compiler.plan import Expr, Kernel, Storage, digits_in
 from froog.compiler.render import Dialect, Writer, combined, identity
 from froog.core import dtypes
 from froog.core.dtypes import DType, is_float
@@ -62,6 +62,23 @@ class _Function(Writer):
         stack = ExitStack()
         stack.enter_context(self.block(f"for (int64_t {name} = {first}; {name} < {last}; {name}++)"))
         return stack
+
+    def hoist(self, inner: list[Atom]) -> None:
+        """Compute now what is the same throughout these loops, such as a row's mean or the learning rate.
+
+        The C compiler fears that the stores might change such a load, and then often fails to vectorise.
+        """
+        cuts = {cut for loop in self.loops for cut in (loop.stride, loop.stride * loop.size)}
+
+        def is_outer(atom: Atom) -> bool:
+            low, high = atom.stride, atom.stride * atom.size
+            return {low, high} <= cuts and not any(low <= loop.stride < high for loop in inner)
+
+        for expr in self.expressions:
+            known = all(x in self.names or x.op == "constant" for x in expr.needs)
+            is_fixed = expr.index is None or all(map(is_outer, digits_in(expr.index)))
+            if known and is_fixed and expr.op not in ("constant", "result", "reduce", "scan"):
+                self.value(expr)
 
     def decode(self, counters: list[tuple[str, int]]) -> int:
         """Split the task's number into `counters`, outermost first, and return the number of tasks."""
@@ -150,6 +167,8 @@ def _map(kernel: Kernel, generic: bool) -> Launch:
                 if length
                 else (0, f.size(loop.size))
             )
+            if loop is inner:
+                f.hoist([inner])
             nest.enter_context(f.counted(name, first, last, vectorised=loop is inner))
         f.store(kernel.stores)
     return f.finish_task(tasks)
@@ -170,7 +189,9 @@ def epilogue(kernel: Kernel, columns: int, dtype: DType) -> Launch:
 def _epilogue(kernel: Kernel, columns: int, dtype: DType) -> list[Launch]:
     down, across = digit(columns, kernel.size // columns), digit(1, columns)
     f = _Epilogue(kernel, [down, across], generic=True)
+    f.hoist([down, across])
     with f.counted(f.loops[down], "row", "row + rows"):
+        f.hoist([across])
         f.write(f"const {f.dialect.type(dtype)} *restrict line = block;")
         f.write(f"line += ({f.loops[down]} - row) * pitch;")
         with f.counted(f.loops[across], "column", "column + columns", vectorised=True):
@@ -309,6 +330,7 @@ class _Rows(_Function):
         return self.finish_task(tasks, shared=tasks * len(self.totals) * lanes * 8 if self.parts > 1 else 0)
 
     def innermost(self, stage: int, first: object, last: object) -> None:
+        self.hoist([self.inner])
         if not self.along:
             with self.each_lane(first, last):
                 self.body(stage, "lane")
@@ -333,14 +355,7 @@ class _Rows(_Function):
                     self.add(total, "lane", f"{self.totals[total]}[lane + {half}]")
         if self.parts == 1:
             self.publish(totals, "0")
-            self.hoist()
-
-    def hoist(self) -> None:
-        """Compute now what is the same for the whole row, such as the reciprocal of its sum."""
-        for expr in self.expressions:
-            known = all(arg in self.names or arg.op == "constant" for arg in expr.needs)
-            if known and expr.args and expr not in self.totals:
-                self.value(expr)
+            self.hoist(self.reduced)
 
     def end_of_row(self) -> None:
         if self.parts > 1:
