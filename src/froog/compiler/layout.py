@@ -12,6 +12,7 @@ from froog.compiler.interface import Backend
 from froog.compiler.views import address_length, as_strided, moved, strides_of
 from froog.core import primitives as P
 from froog.core.records import (
+    ELEMENTWISE,
     REDUCTION,
 )
 from froog.core.shapes import Shape
@@ -19,6 +20,8 @@ from froog.support import strides as S
 from froog.transforms.graph import CONSTANT, COPY, INPUT, PICK, TAPS, Graph, Node, base
 
 _LONGEST_ADDRESS = 64  # terms; beyond it a copy is cheaper, and the source would grow exponentially
+
+_WORTH_TURNING = 16384  # cells
 
 
 def layout(graph: Graph, backend: Backend) -> Graph:
@@ -46,6 +49,18 @@ def layout(graph: Graph, backend: Backend) -> Graph:
             copies[x, order] = copy(x, order)
         return copies[x, order]
 
+    def in_step(x: Node, order: S.Order) -> Node:
+        """A tensor that is read several times over, and across its own order, is turned once beforehand."""
+        source = x.inputs[0] if x.op is P.broadcast else x
+        if not _WORTH_TURNING <= source.size < x.size or len(source.shape) != len(x.shape):
+            return x
+        steps = [strides_of(source)[axis] for axis in order if source.shape[axis] > 1]
+        if steps[-1] in (0, 1) or 1 not in steps:
+            return x
+        nodes.append(x.on(arranged(source, order)))
+        nodes[-1].strides = _view_strides(nodes[-1])
+        return nodes[-1]
+
     for old in graph.nodes:
         node = new[old] = old if old.op is INPUT else old.on(*(new[x] for x in old.inputs))
         if node.is_call:
@@ -62,6 +77,8 @@ def layout(graph: Graph, backend: Backend) -> Graph:
         elif node.op is not INPUT:
             free = node.op.kind == REDUCTION or old not in returned
             node.strides = S.dense(node.shape, _natural_order(node) if free else None)
+            if node.op.kind == ELEMENTWISE:
+                node.inputs = tuple(in_step(x, S.order_of(node.shape, node.strides)) for x in node.inputs)
         nodes.append(node)
 
         # An output is a buffer of its own: never an input, a part of something, or another output.

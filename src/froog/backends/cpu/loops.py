@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from contextlib import ExitStack
+from typing import Any
 
 from froog.backends.cpu.native import Launch
 from froog.backends.cpu.remembered import remembered
@@ -39,6 +40,8 @@ class C(Dialect):
 
 class _Function(Writer):
     """A C function. Offsets are arguments, so that kernels which differ only there are compiled once."""
+
+    names: dict[Any, str]  # of hoisted clamps too
 
     def __init__(self, kernel: Kernel, loops: list[Atom], generic: bool) -> None:
         super().__init__(C(), {loop: f"i{number}" for number, loop in enumerate(loops)}, generic)
@@ -79,6 +82,13 @@ class _Function(Writer):
             is_fixed = expr.index is None or all(map(is_outer, digits_in(expr.index)))
             if known and is_fixed and expr.op not in ("constant", "result", "reduce", "scan"):
                 self.value(expr)
+            for atom, _ in expr.index.terms if expr.index and known else ():
+                if atom.kind == "clamp" and atom not in self.names and all(map(is_outer, digits_in(atom.of))):
+                    text, self.names[atom] = self._atom(atom), self.variable()
+                    self.write(f"const int64_t {self.names[atom]} = {text};")
+
+    def _atom(self, atom: Atom) -> str:
+        return self.names.get(atom) or super()._atom(atom)
 
     def decode(self, counters: list[tuple[str, int]]) -> int:
         """Split the task's number into `counters`, outermost first, and return the number of tasks."""
@@ -189,16 +199,31 @@ def epilogue(kernel: Kernel, columns: int, dtype: DType) -> Launch:
 def _epilogue(kernel: Kernel, columns: int, dtype: DType) -> list[Launch]:
     down, across = digit(columns, kernel.size // columns), digit(1, columns)
     f = _Epilogue(kernel, [down, across], generic=True)
-    f.hoist([down, across])
-    with f.counted(f.loops[down], "row", "row + rows"):
-        f.hoist([across])
+    i, j = f.loops[down], f.loops[across]
+
+    def each_row() -> ExitStack:
+        stack = f.counted(i, "row", "row + rows")
         f.write(f"const {f.dialect.type(dtype)} *restrict line = block;")
-        f.write(f"line += ({f.loops[down]} - row) * pitch;")
-        with f.counted(f.loops[across], "column", "column + columns", vectorised=True):
-            f.names.update(
-                {x: f"line[{f.loops[across]} - column]" for x in f.expressions if x.op == "result"}
-            )
-            f.store(kernel.stores)
+        f.write(f"line += ({i} - row) * pitch;")
+        f.hoist([across])
+        return stack
+
+    def finish_cell() -> None:
+        f.names.update({x: f"line[{j} - column]" for x in f.expressions if x.op == "result"})
+        f.store(kernel.stores)
+
+    # Rows are short, so the ragged end gets loops of its own: then a row starts without any preparation.
+    f.hoist([down, across])
+    f.write(f"const int64_t ragged = column + columns / {_LANES} * {_LANES};")
+    with f.block("if (ragged > column)"), each_row():
+        f.write("int64_t at = column;")
+        with f.block("do"), f.counted("lane", 0, _LANES, vectorised=True):
+            f.write(f"const int64_t {j} = at + lane;")
+            finish_cell()
+        f.write(f"while ((at += {_LANES}) < ragged);")
+    f.write("const int64_t end = column + columns;")
+    with f.block("if (ragged < end)"), each_row(), f.counted(j, "ragged", "end", vectorised=True):
+        finish_cell()
     parameters = (
         "void *const *buffers, const int64_t *sizes, const void *block, int64_t pitch,\n"
         "    int64_t row, int64_t rows, int64_t column, int64_t columns"

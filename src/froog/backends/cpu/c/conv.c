@@ -79,6 +79,16 @@ INLINE void point_at(const Conv *c, const real **starts, const real *x, Pixel p,
   }
 }
 
+// The pixels that the block `next` will be the first to read: those under the last row of its filters.
+static void expect_pixels(Ahead *ahead, const Conv *c, const real *x, Block now, Block next) {
+  if (next.batch || next.rows <= 0 || next.row == now.row) return;
+  const Pixel first = output_pixel(c, next.row), last = output_pixel(c, next.row + next.rows - 1);
+  const int64_t down = (c->filter_height - 1) * c->dilation_y - c->pad_top;
+  const int64_t start = (first.image * c->height + first.y * c->stride_y + down) * c->width + first.x * c->stride_x;
+  const int64_t end = (last.image * c->height + last.y * c->stride_y + down) * c->width + (last.x + 1) * c->stride_x;
+  if (c->stride_y == 1 && end > start) expect(ahead, x + start * c->channels, 0, 1, (end - start) * c->channels);
+}
+
 // buffers: x, packed filters (group, panel, tap and channel, width), y.
 // A task is a block of pixels (rows) and filters (columns) of one group, in one of `parts` bands.
 void conv(const Job *job, int64_t begin, int64_t end, void *scratch) {
@@ -97,7 +107,8 @@ void conv(const Job *job, int64_t begin, int64_t end, void *scratch) {
   list_runs(c, runs, c->channels);
 
   for (int64_t task = begin; task < end; task++) {
-    const Block part = block_of(task / c->groups, (Cuts){c->row_block, c->column_block, c->parts}, pixels, filters);
+    const Cuts cuts = {c->row_block, c->column_block, c->parts};
+    const Block part = block_of(task / c->groups, cuts, pixels, filters), next = block_of(task + 1, cuts, pixels, filters);
     const int64_t group = task % c->groups, row = part.row, rows = part.rows, column = part.column, columns = part.columns;
     if (rows <= 0) continue;
     const real *panels = (const real *)job->buffers[1] +
@@ -114,6 +125,8 @@ void conv(const Job *job, int64_t begin, int64_t end, void *scratch) {
         if (is_last_use)  // so the filters that come next are not in the cache
           expect(&ahead, left ? panels + done * c->panel_width : panels + panel_count * panel_cells, panel_cells, panel_count,
                  MIN(left ? left : done, c->depth_block) * c->panel_width);
+        if (!left && c->groups == 1) expect_pixels(&ahead, c, job->buffers[0], part, next);
+        spread_over(&ahead, rows, strip.pieces * strip.length, panel_count);
         if (pointwise) {
           multiply_block(x + row * c->channels, c->channels, 1, rows, strip.length, w, columns, block, pitch, cell > 0, &ahead);
           continue;

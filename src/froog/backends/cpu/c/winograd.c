@@ -205,6 +205,7 @@ void winograd(const Job *job, int64_t begin, int64_t end, void *scratch) {
             EACH_STRETCH(s, first, squares)
               expect_delivery(&ahead, job, job->buffers[3], c->filters, s.row + (j - 2) * c->out_width, s.pixels,
                               column, columns);
+          spread_over(&ahead, squares, c->channels, blocks_in(count, width));
           multiply_block(v + j * v_plane, v_pitch, 1, squares, c->channels,
                          (Panels){panels + number * plane, width, 16 * plane}, count, m + j * m_plane, m_pitch,
                          false, &ahead);
