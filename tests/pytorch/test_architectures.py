@@ -55,7 +55,9 @@ def whisper():
 
 
 def from_timm(name, **settings):
-    return import_timm().create_model(name, num_classes=5, **settings), {"x": torch.randn(2, 3, 32, 32)}
+    timm = import_timm()
+    build = getattr(timm.models, name)
+    return build(num_classes=5, **settings), {"x": torch.randn(8, 3, 32, 32)}
 
 
 def resnet():
@@ -80,7 +82,7 @@ def swin():
 
 
 def mixer():
-    return from_timm("gmlp_ti16_224", img_size=32, patch_size=8, embed_dim=16, num_blocks=1)
+    return from_timm("MlpMixer", img_size=32, patch_size=8, embed_dim=16, num_blocks=1)
 
 
 @pytest.mark.filterwarnings("error:.*froog")
