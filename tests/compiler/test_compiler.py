@@ -77,6 +77,18 @@ def test_these_take_one_kernel_and_no_working_memory(fn):
     assert len(plan.steps) == 1 and plan.arena_bytes <= 1024
 
 
+def test_a_border_of_zeros_becomes_the_convolutions_padding():
+    x, weight = Tensor(np.random.randn(2, 4, 7, 6)), Tensor(np.random.randn(8, 4, 3, 3))
+
+    def padded(x, value=0.0):
+        return F.conv2d(F.pad(x, (0, 1, 4, 2), value=value), weight, stride=2, padding=1)
+
+    for value in 0.0, 1.0:
+        np.testing.assert_allclose(froog.jit(lambda x, v=value: padded(x, v))(x), padded(x, value), atol=1e-9)
+    (call,) = [step for step in plan_of(padded, x).steps if "conv" in str(getattr(step, "op", ""))]
+    assert call.inputs[0].shape == x.shape
+
+
 def test_frozen_inference_is_one_call_for_each_convolution():
     blocks = [(nn.Conv2d(8, 8, 3, padding=1), nn.BatchNorm2d(8), nn.SiLU()) for _ in range(3)]
     model = nn.Sequential(*(layer for block in blocks for layer in block)).eval()

@@ -137,12 +137,12 @@ def test_two_forward_passes_before_one_backward_pass(where):
 
 
 def test_dropout_follows_pytorchs_seed_and_its_gradient_uses_the_same_draw(where):
-    function = compiled(lambda x: (F.dropout(x, 0.25), F.dropout2d(x, 0.5), F.dropout(x, 0.25)))
+    function = compiled(lambda x: (F.dropout(x, 0.25), F.dropout2d(x, 0.5), torch.rand_like(x)))
     x = torch.ones(8, 50, 5, 5, requires_grad=True)
     torch.manual_seed(1)
     cells, channels, others = function(x)
     assert abs((cells == 0).float().mean() - 0.25) < 0.02 and abs((channels == 0).float().mean() - 0.5) < 0.1
-    assert not torch.equal(cells, others) and not torch.equal(cells, function(x)[0])
+    assert abs(others[cells == 0].mean() - 0.5) < 0.03 and not torch.equal(cells, function(x)[0])
     assert_close(torch.autograd.grad(cells.sum() + channels.sum(), x)[0], cells + channels)
     torch.manual_seed(1)
     assert torch.equal(function(x)[0], cells)
@@ -227,6 +227,33 @@ def test_errors_read_as_they_do_without_us():
         with pytest.raises(IndexError, match="^index out of range in self$"):
             function(torch.tensor(ids))
     assert_close(function(torch.tensor([4, 0])), table.weight[[4, 0]] * 2)
+
+
+def test_a_bad_label_is_reported_as_pytorch_does_and_counts_one_batch():
+    norm = nn.BatchNorm1d(3)
+    with pytest.raises(IndexError, match="^Target 3 is out of bounds.$"):
+        compiled(lambda x, y: F.cross_entropy(norm(x), y))(torch.randn(2, 3), torch.tensor([0, 3]))
+    assert norm.num_batches_tracked == 1  # as after the same mistake in eager mode
+
+
+def test_cross_entropy(where):
+    def function(x, labels, weight):
+        return (
+            *(F.cross_entropy(x, labels, reduction=how, ignore_index=1) for how in ("none", "mean", "sum")),
+            F.cross_entropy(x, labels, weight, label_smoothing=0.1),
+        )
+
+    check(function, randn(4, 5, 3), torch.randint(5, (4, 3)), torch.rand(5))
+
+
+def test_weight_norm(where):
+    check(
+        lambda x, v, g: F.conv1d(x, torch._weight_norm(v, g, 2)),
+        randn(2, 3, 9),
+        randn(4, 3, 2),
+        randn(1, 1, 2),
+        tolerance=0.02,
+    )
 
 
 def test_frozen_weights_are_prepared_again_after_an_update(where):

@@ -29,7 +29,7 @@ ALSO = """softmax log_softmax max_pool2d max_pool3d avg_pool3d adaptive_avg_pool
     conv_transpose2d group_norm batch_norm __getitem__ to _unsafe_masked_index_put_accumulate"""
 # No sample reaches these. test_backend.py does.
 ONLY_IN_GRAPHS = """__lshift__ __rshift__ _native_batch_norm_legit_no_training _safe_softmax _unsafe_view
-    alias attention attention_backward bernoulli copy lift_fresh_copy rand_like"""
+    alias attention attention_backward bernoulli copy dropout lift_fresh_copy rand_like"""
 WITHOUT_VALUES = {"empty", "empty_like", "empty_strided", "empty_permuted"}
 # Ties may fall either way, so only the values count.
 VALUES_ONLY = {"topk", "sort"}

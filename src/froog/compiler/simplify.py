@@ -189,6 +189,19 @@ def _scatter(build: Builder, node: Node) -> Node | None:
     return build.op(P.where, build.op(P.equal, line, index), updates, x)
 
 
+def _conv(build: Builder, node: Node) -> Node | None:
+    """A border of zeros, as some models add for uneven "same" padding, is the convolution's own padding."""
+    x, weight = node.inputs
+    if x.op is not P.pad or x.params["value"] or {*x.params["steps"]} != {1}:
+        return None
+    (inner,) = x.inputs
+    sides = zip(node.params["padding"], x.params["starts"][2:], x.shape[2:], inner.shape[2:])
+    padding = tuple((low + start, high + size - start - cells) for (low, high), start, size, cells in sides)
+    if inner.shape[:2] != x.shape[:2]:
+        return None
+    return build.op(P.conv, inner, weight, **{**node.params, "padding": padding})
+
+
 def _overlap_add(build: Builder, node: Node) -> Node:
     """Let each cell collect from the windows that cover it, so that no two threads write one cell.
 
@@ -212,6 +225,7 @@ _RULES: dict[Op, Callable[[Builder, Node], Node | None]] = {
     P.where: _where,
     P.check_index: _check_index,
     P.concat: _concat,
+    P.conv: _conv,
     P.scatter: _scatter,
     P.overlap_add: _overlap_add,
 }

@@ -74,7 +74,7 @@ def _scores(q: Tensor, k: Tensor, rules: Rules) -> Tensor:
     return scores
 
 
-def _dropped(x: Tensor, rules: Rules) -> Tensor:
+def dropped(x: Tensor, rules: Rules) -> Tensor:
     """Each row draws one seed, and each weight a cheap hash of it, since kernels draw again in every pass."""
     if rules.key is None:
         return x
@@ -96,7 +96,7 @@ def attention_weights(q: Tensor, k: Tensor, rules: Rules) -> tuple[Tensor, Tenso
     peak = P.where(blind, peak._scalar(0), peak)
     weights = P.exp(scores - peak)
     total = P.where(blind, peak._scalar(1), P.sum(weights, axes=(3,)))
-    return _dropped(weights * (1 / total), rules).astype(q.dtype), peak, P.log(total)
+    return dropped(weights * (1 / total), rules).astype(q.dtype), peak, P.log(total)
 
 
 @composite
@@ -134,7 +134,7 @@ def _pull_softmax(
     mixed, peak, log_total = results
     weights = P.exp(_scores(P.barrier(q), k, rules) - peak - log_total)
     mean = P.sum(wide(g) * wide(mixed), axes=(3,))
-    return _dropped(weights, rules), weights * (_dropped(_times(wide(g), P.swap(wide(v))), rules) - mean)
+    return dropped(weights, rules), weights * (dropped(_times(wide(g), P.swap(wide(v))), rules) - mean)
 
 
 @composite

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -13,7 +14,7 @@ from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.aot_autograd import make_boxed_func
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 
-from froog.pytorch import attention
+from froog.pytorch import stand_ins
 from froog.pytorch.operators import TABLE
 from froog.pytorch.splitting import Splitter
 
@@ -29,7 +30,7 @@ _ALSO_DECOMPOSED = """
 @functools.cache
 def _decompositions() -> dict[Any, Callable[..., Any]]:
     more = get_decompositions([getattr(torch.ops.aten, name) for name in _ALSO_DECOMPOSED.split()])
-    every = {**core_aten_decompositions(), **more, **attention.DECOMPOSITIONS}
+    every = {**core_aten_decompositions(), **more, **stand_ins.DECOMPOSITIONS}
     return {operator: rule for operator, rule in every.items() if operator not in TABLE}
 
 
@@ -60,5 +61,12 @@ def compile_module(module: fx.GraphModule, examples: Sequence[Any], frozen: bool
         partition_fn=partition,
         decompositions=_decompositions(),
     )
-    with attention.kept_whole():
-        return compiler(module, examples)
+    with stand_ins.in_place():
+        compiled = compiler(module, examples)
+
+    def run(*arguments: Any) -> Any:
+        with contextlib.suppress(IndexError):
+            return compiled(*arguments)
+        return module.forward(*arguments)  # for the error that the user knows; no input has changed yet
+
+    return run

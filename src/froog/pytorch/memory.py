@@ -94,7 +94,10 @@ class Cuda:
         gpu = self.backend.gpu
         theirs = type(gpu.stream)(torch.cuda.current_stream(self.device).cuda_stream)
         with gpu:
-            gpu.raise_fault()
+            try:
+                gpu.raise_fault()
+            except IndexError as error:  # as in PyTorch, a GPU reports it late, and by a RuntimeError
+                raise RuntimeError(f"froog: in an earlier call on {self.device}, {error}") from None
             gpu.order(theirs, gpu.stream)
             try:
                 yield

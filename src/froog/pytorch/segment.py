@@ -55,13 +55,8 @@ class Segment(torch.nn.Module):
         tensors = self.tensors_among(arguments)
         numbers = [x for x, is_tensor in zip(arguments, self.is_tensor) if not is_tensor]
         key = (*numbers, *map(_SHAPE, tensors), *map(torch.Tensor.stride, tensors))
-        try:
-            with self.lock:
-                return self._program(key, arguments).run(tensors)
-        except IndexError:
-            if self.memory.backend.is_accelerator:  # there it is about an earlier call
-                raise
-        return self._in_pytorch(*arguments)  # for the error that the user knows
+        with self.lock:
+            return self._program(key, arguments).run(tensors)
 
     def _program(self, key: Any, arguments: Sequence[Any]) -> _Program:
         program = self.programs.pop(key, None)
@@ -72,15 +67,6 @@ class Segment(torch.nn.Module):
         if len(self.programs) > _MOST_PROGRAMS:
             del self.programs[next(iter(self.programs))]
         return program
-
-    @functools.cached_property
-    def _in_pytorch(self) -> Callable[..., Any]:
-        graph = fx.Graph()
-        new = {x: graph.placeholder(x.name) for x in self.inputs}
-        for node in self.body:
-            new[node] = graph.node_copy(node, new.__getitem__)
-        graph.output([new[x] for x in self.outputs])
-        return fx.GraphModule({}, graph).forward
 
 
 class _Tracer(Tracer):

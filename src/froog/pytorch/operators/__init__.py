@@ -16,7 +16,7 @@ from froog.core.dispatch import using
 from froog.core.dtypes import DType
 from froog.core.tensor import Tensor, wrap
 from froog.functions.arguments import cast
-from froog.pytorch import attention
+from froog.pytorch import own_operators
 from froog.pytorch.operators import arithmetic, layers, movement
 from froog.transforms.tracing import Tracer
 
@@ -40,7 +40,7 @@ TABLE: dict[Any, Operator] = {
     for names, function in part.OPERATORS.items()
     for name in names.split()
     for overload in _overloads(name)
-} | {getattr(torch.ops.froog, name).default: function for name, function in attention.OPERATORS.items()}
+} | {getattr(torch.ops.froog, name).default: function for name, function in own_operators.OPERATORS.items()}
 
 
 @functools.cache
