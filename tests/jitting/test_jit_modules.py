@@ -85,6 +85,20 @@ def test_a_result_without_a_gradient_gives_none_to_its_weights():
     same_both_ways(program)
 
 
+@pytest.mark.parametrize("kind", ["recurrent", "attention", "checkpoint"])
+def test_gradients_pass_through_loops_composites_and_checkpoints(kind):
+    def program(wrap):
+        layer = nn.GRU(4, 4) if kind == "recurrent" else nn.TransformerEncoderLayer(4, 2, 8)
+        run, found = wrap(froog.checkpoint(layer) if kind == "checkpoint" else layer), []
+        for _ in range(2):
+            result = run(froog.random.normal((3, 2, 4)))
+            (result[0] ** 3).sum().backward()
+            found += [p.grad for p in layer.parameters()]
+        return found
+
+    same_both_ways(program, 1e-4)
+
+
 def test_a_gradient_is_that_of_the_call_not_of_later_values():
     def program(wrap):
         w, scale = nn.Parameter([2.0]), froog.ones(1)

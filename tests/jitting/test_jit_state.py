@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import froog
-from froog import Tensor, nn
+from froog import Tensor, nn, optim
 
 pytestmark = pytest.mark.filterwarnings("error:jit")  # none of these may trace at every call
 
@@ -357,6 +357,32 @@ def weights_stay_frozen(jit):
     return found
 
 
+def an_optimizer_keeps_its_state_on_the_weights(jit):
+    w = nn.Parameter([1.0, 2.0])
+
+    @jit
+    def step():
+        (w * w).sum().backward()
+        w.count = getattr(w, "count", 0) + 1
+        w.speed = getattr(w, "speed", 0) + w.grad
+        w.assign(w - w.speed / 4 * (w.count % 2))
+        return w
+
+    return [step() for _ in range(14)][-1:] + [pair(w.count)]
+
+
+def a_rate_is_read_from_its_schedule(jit):
+    schedule = optim.ExponentialLR(optim.SGD([nn.Parameter([1.0])], lr=1.0), 0.5)
+    run = jit(lambda x: x * schedule.get_last_lr()[0])
+    return [schedule.step() or run(pair(1)) for _ in range(3)]
+
+
+def an_array_is_an_operand_and_also_summed(jit):
+    weights = np.ones(2, np.float32)
+    run = jit(lambda x: x * weights + np.sum(weights))
+    return [weights.fill(value) or run(pair(1)) for value in range(3)]
+
+
 SCENARIOS = [
     value
     for value in list(globals().values())
@@ -399,12 +425,13 @@ def test_a_tensor_put_into_an_argument_reaches_the_caller():
     assert state["h"].tolist() == [13, 13]
 
 
-@pytest.mark.parametrize("source", ["numpy", "python", "generator"])
+@pytest.mark.parametrize("source", ["numpy", "python", "generator", "seed"])
 def test_foreign_random_numbers_warn(source):
     rng = np.random.default_rng(0)
     functions = {
         "numpy": lambda x: x + np.random.rand(2),
         "python": lambda x: x + random.random(),
+        "seed": lambda x: np.random.seed(0),
         "generator": lambda x: x + rng.normal(),
     }
     with pytest.warns(UserWarning, match="froog.random"):

@@ -82,6 +82,8 @@ def hidden_parts(value: Any, kind: type) -> Iterator[Any]:
         yield from gc.get_referents(value)
     elif kind is weakref.ref:
         yield value()
+    elif kind in weakref.ProxyTypes:
+        yield getattr(getattr(value, "__sizeof__", None), "__self__", None)
     elif is_librarys(value):  # it may wrap a function or a model of the user's
         cells = value.__closure__ or () if kind is types.FunctionType else ()
         yield from filter(callable, [*map(CELL.read, cells)])

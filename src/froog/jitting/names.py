@@ -31,10 +31,11 @@ class Names:
     globals: set[str] = field(default_factory=set)
     strings: set[str] = field(default_factory=set)
     read: set[str] = field(default_factory=set)  # loaded for anything but `name.append(...)`
-    inspected: set[str] = field(default_factory=set)  # as in `name.mean()` or `name[0]`
+    inspected: set[str] = field(default_factory=set)  # as in `name.mean()`, `name[0]`, `np.sum(name)`
     keys: set[str] = field(default_factory=set)  # as in `table["key"]`
     imports: set[str] = field(default_factory=set)  # with a dot in front for each level up
     is_reflective: bool = False  # it can reach attributes that it does not name
+    seeds_chance: bool = False  # as in `np.random.seed(0)`
     words: dict[int, set[str]] = field(default_factory=lambda: defaultdict(set))  # of each line
     writing_lines: set[int] = field(default_factory=set)
 
@@ -43,11 +44,12 @@ class Names:
 def names_in(code: CodeType) -> Names:
     names, line = Names(mentioned={*code.co_names, code.co_name}), code.co_firstlineno
     starts = dict(dis.findlinestarts(code))
-    steps = []
+    steps, lines = [], []
     for step in dis.get_instructions(code):
         line = starts.get(step.offset) or line
         if step.opname not in ("EXTENDED_ARG", "PUSH_NULL", "NOP"):
             steps.append(step)
+            lines.append(line)
         if isinstance(step.argval, str):
             names.words[line].add(step.argval)
         if step.opname.startswith(_WRITES) or isinstance(step.argval, str) and step.argval in _CHANGING_CALLS:
@@ -60,7 +62,7 @@ def names_in(code: CodeType) -> Names:
         elif _is_subscript(step) and isinstance(steps[number - 1].argval, str):
             names.keys.add(steps[number - 1].argval)
         if step.opname in _VARIABLES + _ATTRIBUTES + ("IMPORT_FROM", "LOAD_SUPER_ATTR"):
-            _note_use(names, step.argval, steps[number + 1 : number + 12])
+            _note_use(names, step.argval, steps[number + 1 : number + 12], names.words[lines[number]])
     names.is_reflective |= not names.globals.isdisjoint(_REFLECTING_BUILTINS)
     for text in _strings(code.co_consts):
         names.strings.add(text)
@@ -77,7 +79,8 @@ def _strings(constants: Iterable[object]) -> Iterable[str]:
             yield from _strings(constant)
 
 
-def _note_use(names: Names, name: str, following: list[dis.Instruction]) -> None:
+def _note_use(names: Names, name: str, following: list[dis.Instruction], line: set[str]) -> None:
+    names.seeds_chance |= name == "seed" and "random" in line and "froog" not in line
     if name in _REFLECTION or name in _BY_NAME and not _spells_the_name(following):
         names.is_reflective = True
     while len(following) > 2 and following[0].opname in _CONSTANTS and _is_subscript(following[1]):
@@ -86,7 +89,10 @@ def _note_use(names: Names, name: str, following: list[dis.Instruction]) -> None
     attribute = following[0].argval if following[0].opname in _ATTRIBUTES else None
     if attribute not in ("append", "extend"):
         names.read.add(name)
-    if attribute and attribute not in _FORM:
+    first, second = following[0].opname, following[1].opname if following[1:] else ""
+    goes_to_numpy = "CALL" in first and not line.isdisjoint(("np", "numpy"))
+    meets_a_number = first in _CONSTANTS and second.startswith(("BINARY_", "COMPARE_OP"))
+    if attribute and attribute not in _FORM or goes_to_numpy or meets_a_number:
         names.inspected.add(name)
 
 

@@ -110,7 +110,7 @@ class Replay:
 
     def bind(self, leaves: Sequence[Any], call: Any, is_first: bool = False) -> list[Tensor] | str:
         """The outside tensors of this call, or the reason why the program does not fit it."""
-        if not is_first and (reason := self.guards.broken()):
+        if (reason := self.guards.broken()) and not is_first:
             return reason
         if self.tape and (reason := self.tape.run(call, not is_first)):
             return reason

@@ -78,7 +78,7 @@ class State:
         """`arguments` are objects that count by their contents. The program reads the `fed` arrays itself."""
         survey = self.survey
         self.changes = survey.changes()
-        self.complaints += survey.unrepeatable.complaints(survey.names.mentioned)
+        self.complaints += survey.unrepeatable.complaints(survey.names)
         logs = self.logs = self._logs()
         for place, now in self.changes:
             if place not in logs:

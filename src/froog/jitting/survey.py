@@ -62,6 +62,7 @@ _OF_A_FUNCTION = [
     Member(x, vars(types.FunctionType)[x]) for x in ("__code__", "__defaults__", "__kwdefaults__")
 ]
 _INSIDES = {"__defaults__", "__kwdefaults__", "cell_contents"}  # reach a function that has not run yet
+_OF_A_TENSOR = {*dir(Tensor), *Tensor.__annotations__}
 _UNCHANGING = ("__code__", "_buffer_names")  # what these hold is replaced, never edited
 
 
@@ -113,8 +114,10 @@ class Survey:
     def changes(self) -> list[tuple[Place, Any]]:
         """Each place that now holds something else, with what that is."""
         for owner, name, keys in self._tables:
-            if isinstance(owner, Watched) or not is_librarys(owner):
+            if isinstance(owner, Watched) or not (is_librarys(owner) or isinstance(owner, Tensor)):
                 self._attributes(owner, name, keys, [key for key in table_of(owner) if key not in keys])
+        for tensor in self.tensors:
+            self._attributes(tensor, "a tensor", set(), vars(tensor).keys() - _OF_A_TENSOR)
         found = [(place, place.read()) for place in self.places if not isinstance(place.way, Aspect)]
         return [(place, now) for place, now in found if not same(now, place.lent)]
 
@@ -138,6 +141,7 @@ class Survey:
         known.mentioned |= new
         known.read |= names.read
         known.inspected |= names.inspected
+        known.seeds_chance |= names.seeds_chance
         known.keys |= names.keys
         known.strings |= names.strings
         known.is_reflective |= names.is_reflective
@@ -257,6 +261,9 @@ class Survey:
         if issubclass(kind, Tensor):
             self.tensors.append(value)
             self.forms[id(value)] = FORM(value)
+            if keys := vars(value).keys() - _OF_A_TENSOR:  # as a hand-written optimizer may leave
+                self._tables.append((value, name, keys))
+                self._attributes(value, name, keys, keys)
         elif issubclass(kind, np.ndarray):
             self._array(value, name)
         elif kind is types.ModuleType:
@@ -271,6 +278,8 @@ class Survey:
                 self._container(value, name)
             if not (issubclass(kind, type) and is_librarys(value)):
                 self._instance(value, kind, value.__name__ if issubclass(kind, type) else name)
+            elif issubclass(value, Watched) and "forward" in vars(value):  # which people do replace
+                self._add(value, Attribute("forward"), f"{value.__name__}.forward")
 
     def _function(self, function: types.FunctionType) -> None:
         self._functions[id(function.__code__)].append(function)

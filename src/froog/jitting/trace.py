@@ -128,7 +128,8 @@ class Trace:
         self._guard_aliases()
         if self.listener.was_displaced or self.survey.has_imported():  # this trace serves one call only
             self.tape.expect("code that the first trace could not see", False, lambda: True)
-        if "lr" in self.survey.names.keys and "param_groups" in self.survey.names.read:
+        names = self.survey.names
+        if "lr" in names.keys and "param_groups" in names.read or "get_last_lr" in names.read:
             for group in self.survey.objects.values():
                 if getattr(type(group), "_inputs", None) and group._inputs:
                     state.guarded.append(Place(group, Item("lr"), "a learning rate", group["lr"], None))

@@ -16,7 +16,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from froog.jitting.names import Names
+
 _LARGEST_SUMMED = 2**26  # bytes of an array
+_SEEDING = ["random", "seed"]
 _CHANCE = (
     "draws random numbers from NumPy or Python, or seeds them, and every call will use those same numbers. "
     "Use froog.random and froog.seed, or draw outside the function"
@@ -40,7 +43,7 @@ class Unrepeatable:
         kind, word = type(value), name.rpartition(".")[2]
         if value is random or value is np.random:
             state = random.getstate if value is random else np.random.get_state
-            self._watch(lambda: pickle.dumps(state()), Complaint(["random", "seed"], _CHANCE))
+            self._watch(lambda: pickle.dumps(state()), Complaint(_SEEDING, _CHANCE))
         elif kind is random.Random or issubclass(kind, (np.random.Generator, np.random.RandomState)):
             self._watch(lambda: pickle.dumps(value), Complaint([word, "random"], _CHANCE))
         elif issubclass(kind, (queue.Queue, queue.SimpleQueue)):
@@ -58,9 +61,13 @@ class Unrepeatable:
             text = f"writes into the large array {name} only while it is traced. Make it a tensor"
             self._watch(lambda: zlib.crc32(array.tobytes()), Complaint([name.rpartition(".")[2]], text))
 
-    def complaints(self, mentioned: set[str]) -> Iterator[Complaint]:
+    def complaints(self, names: Names) -> Iterator[Complaint]:
         yield from (complaint for state, before, complaint in self.watched if state() != before)
-        if not mentioned.isdisjoint(("next", "__next__", "send")):  # not every iterator shows how far it is
+        if names.seeds_chance:  # perhaps to the very state that it found
+            yield from (x for _, _, x in self.watched if x.words == _SEEDING)
+        if not names.mentioned.isdisjoint(
+            ("next", "__next__", "send")
+        ):  # not every iterator shows how far it is
             yield from self.iterators
 
 
