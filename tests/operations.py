@@ -501,3 +501,64 @@ row("zeros_like", *twins("zeros_like"), whole(2, 3))
 row("ones_like", *twins("ones_like"), truth(2, 3))
 row("full_like", lambda x: froog.full_like(x, 3), lambda x: torch.full_like(x, 3), whole(2, dtype=np.int8))
 row("asarray", lambda a, b: froog.asarray([a, b]), lambda a, b: torch.stack([a, b]), real(2), real(2))
+
+
+# Diagonals, scattering and special functions. tests/functions/test_complex.py has more on complex numbers.
+
+row("outer", lambda a, b: a.outer(b), None, real(3), real(4))
+row("diag", lambda v, m: (v.diag(), v.diag(-2), m.diag(1), m.diag(-1), m.diag(9)), None, real(3), real(3, 5))
+row("diagonal", lambda x: (x.diagonal(), x.diagonal(-1, 2, 0)), None, real(3, 2, 4))
+SENT = real(2, 4), whole(2, 6, low=0, high=3), real(2, 6)
+for ours, theirs in {"add": "sum", "max": "amax", "min": "amin"}.items():
+    for label, makers in (
+        ("", SENT),
+        (" ties", (fixed([[1, 0]]), fixed([[0, 0, 1, 1]], int), fixed([[1, 1, 2, 2]]))),
+    ):
+        row(
+            f"scatter {ours}{label}",
+            lambda x, i, v, how=ours: x.scatter(i, v, 1, reduce=how),
+            lambda x, i, v, how=theirs: x.scatter_reduce(1, i, v, how),
+            *makers,
+            smooth=not label,
+        )
+row(
+    "scatter integers",
+    lambda x, i, v: x.scatter(i, v, reduce="min"),
+    lambda x, i, v: x.scatter_reduce(1, i, v, "amin"),
+    whole(2, 4),
+    SENT[1],
+    whole(2, 6),
+)
+row(
+    "bincount",
+    lambda i, w: (froog.bincount(i, length=7), froog.bincount(i, w, length=7)),
+    lambda i, w: (i.bincount(minlength=7), w.new_zeros(7).index_add(0, i, w)),
+    whole(20, low=0, high=6),
+    real(20),
+)
+row(
+    "bitcast",
+    lambda x, i: (x.bitcast(froog.int32), x.bitcast(froog.uint8), i.bitcast(froog.int32)),
+    lambda x, i: (x.detach().view(torch.int32), x.detach().view(torch.uint8), i.view(torch.int32)),
+    real(2, 3),
+    whole(3, 4, dtype=np.int16),
+    gradients=False,
+)
+row("lgamma", lambda x: x.lgamma(), None, real(40, low=-4, high=15))
+row("digamma", lambda x: x.digamma(), None, real(40, low=-4, high=15))
+row("erfinv", lambda x: x.erfinv(), None, real(40, low=-0.99, high=0.99))
+for name in "imag", "angle":
+    row(
+        name,
+        lambda a, b, name=name: getattr(froog, name)(froog.complex(a, b).conj() * abs(a + 1j * b)),
+        lambda a, b, name=name: getattr(torch, name)(torch.complex(a, b).conj() * abs(a + 1j * b)),
+        real(5),
+        real(5),
+    )
+row(
+    "complex",
+    lambda a, b: froog.complex(a, b).real,
+    lambda a, b: torch.complex(a, b).real,
+    real(2, 3),
+    real(3),
+)

@@ -12,6 +12,8 @@ from froog.core.devices import DeviceError, best_device
 from froog.core.dispatch import TraceError
 from froog.core.dtypes import boolean as bool
 from froog.core.dtypes import (
+    complex64,
+    complex128,
     float16,
     float32,
     float64,
@@ -25,6 +27,7 @@ from froog.core.dtypes import (
     uint64,
 )
 from froog.functions import spellings
+from froog.functions.complex_numbers import angle, complex, conj, imag, real
 from froog.functions.creation import (
     arange,
     asarray,
@@ -40,12 +43,12 @@ from froog.functions.creation import (
     zeros,
     zeros_like,
 )
+from froog.functions.diagonals import diag, diagonal
 from froog.functions.elementwise import (
     abs,
     add,
     ceil,
     clip,
-    conj,
     divide,
     floor,
     floor_divide,
@@ -55,7 +58,6 @@ from froog.functions.elementwise import (
     negative,
     positive,
     pow,
-    real,
     reciprocal,
     remainder,
     round,
@@ -69,6 +71,7 @@ from froog.functions.indexing import take, take_along_axis
 from froog.functions.inspection import NamespaceInfo as __array_namespace_info__
 from froog.functions.inspection import astype, can_cast, finfo, iinfo, isdtype, result_type
 from froog.functions.logic import (
+    bitcast,
     bitwise_and,
     bitwise_invert,
     bitwise_left_shift,
@@ -118,7 +121,7 @@ from froog.functions.manipulation import (
     triu,
     unstack,
 )
-from froog.functions.products import autocast, einsum, matmul, tensordot, vecdot
+from froog.functions.products import autocast, einsum, matmul, outer, tensordot, vecdot
 from froog.functions.reductions import (
     all,
     any,
@@ -138,6 +141,7 @@ from froog.functions.reductions import (
     sum,
     var,
 )
+from froog.functions.scattering import bincount, scatter
 from froog.functions.searching import (
     argsort,
     nonzero,
@@ -184,6 +188,7 @@ if TYPE_CHECKING:
     import froog.distributed as distributed  # noqa: F401
     import froog.trees as trees  # noqa: F401
     from froog import data, gpu, gradcheck, gradient, models, nn, ops, optim, utils
+    from froog.composites.special import digamma, erfinv, lgamma
     from froog.exporting import export
     from froog.formats import load, save
     from froog.gpu import (
@@ -199,7 +204,7 @@ if TYPE_CHECKING:
         synchronize,
         upload_tensor,
     )
-    from froog.transforms import checkpoint, grad, jvp, value_and_grad, vjp, vmap
+    from froog.transforms import checkpoint, grad, hessian, jacobian, jvp, value_and_grad, vjp, vmap
     from froog.transforms.control import cond, fori_loop, scan, while_loop
 
     bfloat16: dtypes.DType
@@ -214,30 +219,32 @@ __all__ = [
     "Tensor", "DeviceError", "TraceError", "__array_namespace_info__", "best_device", "jit", "no_grad",
     "random", "seed", "e", "inf", "nan", "newaxis", "pi", "bool", "bfloat16", "float16", "float32",
     "float64", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64",
+    # complex numbers
+    "complex64", "complex128", "complex", "real", "imag", "conj", "angle",
     # creation
     "asarray", "full", "full_like", "zeros", "zeros_like", "ones", "ones_like", "empty", "empty_like",
     "arange", "linspace", "eye", "meshgrid",
     # elementwise
     "add", "subtract", "multiply", "divide", "floor_divide", "remainder", "pow", "maximum", "minimum",
     "negative", "positive", "abs", "square", "reciprocal", "sign", "floor", "ceil", "trunc", "round",
-    "clip", "real", "conj",
+    "clip",
     # exchange
     "from_dlpack",
     # indexing
-    "take", "take_along_axis",
+    "take", "take_along_axis", "scatter", "bincount", "diag", "diagonal",
     # inspection
     "astype", "result_type", "can_cast", "isdtype", "finfo", "iinfo",
     # logic
     "equal", "not_equal", "less", "less_equal", "greater", "greater_equal", "bitwise_and", "logical_and",
     "bitwise_or", "logical_or", "bitwise_xor", "logical_xor", "bitwise_left_shift", "bitwise_right_shift",
     "bitwise_invert", "logical_not", "isnan", "isinf", "isfinite", "signbit", "copysign", "nextafter",
-    "where", "isclose",
+    "where", "isclose", "bitcast",
     # manipulation
     "reshape", "flatten", "expand_dims", "squeeze", "permute_dims", "matrix_transpose", "swapaxes",
     "moveaxis", "broadcast_to", "broadcast_arrays", "concat", "stack", "split", "unstack", "flip", "roll",
     "tile", "repeat", "pad", "diff", "tril", "triu",
     # products
-    "autocast", "matmul", "vecdot", "tensordot", "einsum",
+    "autocast", "matmul", "outer", "vecdot", "tensordot", "einsum",
     # reductions
     "sum", "prod", "mean", "var", "std", "max", "min", "argmax", "argmin", "all", "any", "count_nonzero",
     "logsumexp", "softmax", "log_softmax", "cumulative_sum", "cumulative_prod",
@@ -253,6 +260,7 @@ __all__ = [
     "load", "save", "checkpoint", "grad", "jvp", "value_and_grad", "vjp", "vmap", "Device", "MetalDevice",
     "OpenCLDevice", "allocate_buffer", "download_tensor", "get_available_devices", "get_device",
     "is_buffer", "set_device", "synchronize", "upload_tensor", "cond", "fori_loop", "scan", "while_loop",
+    "jacobian", "hessian", "lgamma", "digamma", "erfinv",
     "export",
 ]
 
@@ -264,11 +272,14 @@ _DEFINED_IN = {
     "exporting": (
         "export",
     ),
+    "composites.special": (
+        "lgamma", "digamma", "erfinv",
+    ),
     "formats": (
         "load", "save",
     ),
     "transforms": (
-        "checkpoint", "grad", "jvp", "value_and_grad", "vjp", "vmap",
+        "checkpoint", "grad", "hessian", "jacobian", "jvp", "value_and_grad", "vjp", "vmap",
     ),
     "transforms.control": (
         "cond", "fori_loop", "scan", "while_loop",

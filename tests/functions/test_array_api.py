@@ -15,7 +15,7 @@ from froog import Tensor, nn
 
 torch = need("torch")
 
-# The main namespace of the 2024.12 standard. `imag` is for complex types only.
+# The main namespace of the 2024.12 standard.
 STANDARD = """
 abs acos acosh add all any arange argmax argmin argsort asarray asin asinh astype atan atan2 atanh bitwise_and
 bitwise_invert bitwise_left_shift bitwise_or bitwise_right_shift bitwise_xor bool broadcast_arrays
@@ -27,7 +27,7 @@ matmul matrix_transpose max maximum mean meshgrid min minimum moveaxis multiply 
 nonzero not_equal ones ones_like permute_dims pi positive pow prod real reciprocal remainder repeat reshape
 result_type roll round searchsorted sign signbit sin sinh sort sqrt square squeeze stack std subtract sum take
 take_along_axis tan tanh tensordot tile tril triu trunc uint16 uint32 uint64 uint8 unique_all unique_counts
-unique_inverse unique_values unstack var vecdot where zeros zeros_like
+unique_inverse unique_values unstack var vecdot where zeros zeros_like complex64 complex128 imag
 """
 
 
@@ -193,7 +193,7 @@ X = froog.ones((2, 3))
         (lambda: froog.einsum("ij,jk", X, X), "einsum: 'j'.*3 and 2"),
         (lambda: froog.einsum("ij->k", X), "einsum"),
         (lambda: froog.zeros(-1), "zeros"),
-        (lambda: froog.asarray([1j]), "asarray.*complex"),
+        (lambda: froog.asarray(np.ones(1, "M8[s]")), "asarray.*datetime"),
         (lambda: froog.ones(1, froog.int8) + 300, "add: 300"),
     ],
 )

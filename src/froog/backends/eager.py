@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from froog.backends import paired
 from froog.compiler import views
 from froog.compiler.interface import Backend, DeviceBuffer, Program
 from froog.compiler.pipeline import compile_graph
@@ -111,5 +112,6 @@ def _operation(backend: Backend, primitive: Primitive, specs: Any, *items: Any) 
 
 
 def compiled(graph: Graph, backend: Backend, several: bool = True) -> _Operation:
-    plan = compile_graph(replace(graph, any_order=len(graph.outputs), eager=True), backend)
-    return _Operation(backend, backend.build(plan), plan.outputs, several)
+    graph = replace(graph, any_order=len(graph.outputs), eager=True)
+    plan = compile_graph(paired.real_ends(graph), backend)
+    return _Operation(backend, *paired.as_given(graph, plan, backend.build(plan)), several)

@@ -16,6 +16,7 @@ from froog.compiler.joining import join_products
 from froog.compiler.layout import layout
 from froog.compiler.memory import plan_memory
 from froog.compiler.narrow import narrow
+from froog.compiler.pairs import to_pairs
 from froog.compiler.plan import Plan
 from froog.compiler.siblings import side_by_side
 from froog.compiler.simplify import simplify, transpose_products
@@ -48,6 +49,7 @@ def steps_of(graph: Graph, backend: Backend) -> Plan:
         "expand": lambda graph: expand(graph, backend.offers),
         "narrow": narrow,
         "sink": sink,
+        "pairs": to_pairs,
         "transpose_products": transpose_products,
         "join_products": lambda graph: join_products(graph, backend.products_have_epilogues),
         "simplify": lambda graph: simplify(graph, backend.rewrite),

@@ -78,6 +78,7 @@ class Primitive(Op):
     """An operation that back ends implement: its meaning in NumPy, its result's shape, and its gradient."""
 
     infer: Callable[..., Any]
+    real_only = holomorphic = False  # see "Complex numbers" in primitives.py
 
     def __init__(
         self,
@@ -93,6 +94,8 @@ class Primitive(Op):
         self.rule = rule  # (result, *tensors, **params) -> pullbacks
 
     def __call__(self, *arguments: tensors.Tensor, **params: Any) -> Any:
+        if self.real_only and arguments[-1]._buffer.dtype.kind == "c":
+            raise TypeError(f"{self.name}: not defined for complex numbers; take their real, imag or abs")
         mode, wrap = context.mode, tensors.wrap
         inputs, parents = [], []
         for tensor in arguments:
@@ -110,6 +113,8 @@ class Primitive(Op):
         if several:
             assert callable(pullbacks)
             return attach(result(), inputs, pullbacks)
+        if self.holomorphic and buffer.dtype.kind == "c":
+            pullbacks = [*map(_conjugated, [pullbacks] if callable(pullbacks) else pullbacks)]
         if None in parents and not callable(pullbacks):  # lets go of what only a constant's gradient needs
             pullbacks = [pullback if parent else None for parent, pullback in zip(parents, pullbacks)]
         node = Node(parents, pullbacks, buffer.shape)
@@ -123,6 +128,11 @@ class Primitive(Op):
             self.infer(self.name, *arrays, **params)  # says what is wrong in froog's terms
             raise
         return result if type(result) is np.ndarray or type(result) is tuple else np.asarray(result)
+
+
+def _conjugated(pullback: Any) -> Pullback:
+    """From `g * slope`, makes `g * conj(slope)`."""
+    return lambda g: pullback(g.conj()).conj()
 
 
 class _Parts(dict[int, Any]):

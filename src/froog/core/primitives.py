@@ -50,7 +50,7 @@ stop_gradient = Primitive("stop_gradient", lambda x: x)
 # Elementwise
 
 
-@primitive(lambda x, dtype: x.astype(dtype))
+@primitive(reference.cast)
 def cast(out: Result, x: Tensor, dtype: dtypes.DType) -> Pullbacks:
     source = x.dtype
     return lambda g: cast(g, dtype=source)
@@ -96,7 +96,7 @@ def power(out: Result, a: Tensor, b: Tensor) -> Pullbacks:
     # At a base of 0 the formulas would give 0 * inf, so those cells take a harmless base instead.
     return (
         lambda g: g * b * power(where((a == 0) & (b == 0), a._scalar(1), a), b - 1),
-        lambda g: g * out() * log(where((a == 0) & (b >= 0), a._scalar(1), a)),
+        lambda g: g * out() * log(where((a == 0) & (b.real >= 0), a._scalar(1), a)),
     )
 
 
@@ -357,6 +357,41 @@ def conv_input(out: Result, y: Tensor, w: Tensor, shape: Shape, **geometry: Any)
 def conv_weight(out: Result, x: Tensor, y: Tensor, shape: Shape, **geometry: Any) -> Pullbacks:
     """The gradient of a convolution's weight."""
     return lambda g: conv_input(y, g, shape=x.shape, **geometry), lambda g: conv(x, g, **geometry)
+
+
+# Complex numbers. The gradient of `x + iy` is that of `x`, plus `i` times that of `y`, as in PyTorch.
+# The real part is a `cast`. What only moves or adds numbers needs nothing more.
+
+
+@primitive(reference.from_parts, shapes.from_parts)
+def from_parts(out: Result, x: Tensor, y: Tensor) -> Pullbacks:
+    return lambda g: cast(g, dtype=dtypes.real_of(g.dtype)), lambda g: imag(g)
+
+
+@primitive(np.imag, shapes.part)
+def imag(out: Result, x: Tensor) -> Pullbacks:
+    return lambda g: from_parts(g._scalar(0), g)
+
+
+@primitive(np.conj)
+def conj(out: Result, x: Tensor) -> Pullbacks:
+    return lambda g: conj(g)
+
+
+@primitive(np.abs, shapes.part)
+def magnitude(out: Result, x: Tensor) -> Pullbacks:
+    return lambda g: g * x.sign()
+
+
+for _each in (less, less_equal, floor_divide, remainder, maximum, minimum, relu, absolute, floor, rint):
+    _each.real_only = True
+for _each in (atan2, erf, max, min, argsort, bitcast):
+    _each.real_only = True
+# These multiply the gradient by a slope, which has to be conjugated.
+for _each in (multiply, divide, power, sqrt, exp, expm1, log, log1p, sin, cos, tanh, sigmoid):
+    _each.holomorphic = True
+for _each in (matmul, conv, conv_input, conv_weight):
+    _each.holomorphic = True
 
 
 # Shorthands

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from froog.core import shapes
-from froog.core.dtypes import DType, is_float
+from froog.core.dtypes import DType, complex_of, float64, is_float, promote
 from froog.core.shapes import Shape
 
 Array = np.ndarray
@@ -18,6 +18,17 @@ Array = np.ndarray
 def _wide(x: Array) -> Array:
     """16-bit floats are computed in float32 and rounded once."""
     return x.astype(np.float32) if is_float(x.dtype) and x.itemsize < 4 else x
+
+
+def cast(x: Array, dtype: DType) -> Array:
+    """A complex number gives a real type its real part."""
+    return (x.real if x.dtype.kind == "c" and dtype.kind not in "bc" else x).astype(dtype)
+
+
+def from_parts(real: Array, imag: Array) -> Array:
+    out = np.empty(np.broadcast_shapes(real.shape, imag.shape), complex_of(real.dtype))
+    out.real, out.imag = real, imag  # `real + 1j * imag` would turn an infinity into NaN
+    return out
 
 
 def sigmoid(x: Array) -> Array:
@@ -66,13 +77,17 @@ def random_bits(key0: Array, key1: Array, counter: Array) -> Array:
     return a
 
 
+def _total_type(x: Array) -> DType:
+    """NumPy's float32 sums drift on long columns."""
+    return promote(x.dtype, float64) if x.dtype.kind == "c" else float64 if is_float(x.dtype) else x.dtype
+
+
 def sum(x: Array, axes: Shape) -> Array:
-    # NumPy's float32 sums drift on long columns.
-    return np.add.reduce(x, axes, np.float64 if is_float(x.dtype) else x.dtype, keepdims=True).astype(x.dtype)
+    return np.add.reduce(x, axes, _total_type(x), keepdims=True).astype(x.dtype)
 
 
 def cumsum(x: Array, axis: int) -> Array:
-    return np.cumsum(x, axis, np.float64 if is_float(x.dtype) else x.dtype).astype(x.dtype)
+    return np.cumsum(x, axis, _total_type(x)).astype(x.dtype)
 
 
 def argsort(x: Array, axis: int) -> Array:

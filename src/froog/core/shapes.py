@@ -32,6 +32,14 @@ def comparison(name: str, a: Buffer, b: Buffer) -> Spec:
     return common(name, a.shape, b.shape), dtypes.boolean
 
 
+def part(name: str, x: Buffer) -> Spec:
+    return x.shape, dtypes.real_of(x.dtype)
+
+
+def from_parts(name: str, real: Buffer, imag: Buffer) -> Spec:
+    return common(name, real.shape, imag.shape), dtypes.complex_of(real.dtype)
+
+
 def given(name: str, x: Buffer, *_: Buffer, shape: Shape | None = None, **params: Any) -> Spec:
     """The shape is a parameter, or else that of the first input."""
     return x.shape if shape is None else shape, x.dtype

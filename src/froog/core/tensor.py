@@ -119,6 +119,8 @@ class Tensor(Methods):
     def astype(self, dtype: Any) -> Tensor:
         """The values in another element type. Gradients flow between float types."""
         dtype = dtypes.as_dtype(dtype)
+        if self.dtype.kind == "c" and dtype.kind not in "bc":
+            raise TypeError(f"astype: {dtype} would lose the imaginary parts; take froog.real or abs first")
         return self._alias() if dtype == self.dtype else primitives.cast(self, dtype=dtype)
 
     def to(self, device: str) -> Tensor:
@@ -180,6 +182,8 @@ class Tensor(Methods):
                 "no_grad(), or from constants only?"
             )
         seed = self.grad
+        if seed is None and dtypes.is_complex(self.dtype):
+            raise TypeError("backward: a loss must be real, not complex; take its real part or its abs")
         if seed is None and not (allow_fill and self.size == 1):
             raise ValueError(
                 f"backward: a tensor of shape {self.shape} needs a gradient to start from; reduce it with "
@@ -282,10 +286,11 @@ def produced(make: Callable[[], Any], shape: Shape, dtype: DType, device: str) -
 
 
 def _to_array(data: Any, dtype: Any) -> np.ndarray:
-    if dtype is None:
-        dtype = np.asarray(data).dtype if hasattr(data, "__array__") else dtypes.float32
     if data is None or isinstance(data, (str, bytes)):  # NumPy would make numbers of these
         raise TypeError(f"Tensor: expected numbers, a list of them or an array, not {type(data).__name__}")
+    if dtype is None:
+        is_array, data = hasattr(data, "__array__"), np.asarray(data)
+        dtype = data.dtype if is_array else dtypes.complex64 if data.dtype.kind == "c" else dtypes.float32
     array = np.asarray(data, dtypes.as_dtype(dtype))
     if array.dtype != dtypes.float32 and os.environ.get("WARNING") == "1":
         warnings.warn(f"Tensor: the data is {array.dtype}, not float32", stacklevel=4)

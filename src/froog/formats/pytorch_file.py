@@ -30,6 +30,8 @@ _STORAGES = {
     "Char": "int8",
     "Byte": "uint8",
     "Bool": "bool",
+    "ComplexFloat": "complex64",
+    "ComplexDouble": "complex128",
 }
 
 
@@ -70,7 +72,9 @@ def _tensor(storage: _Storage, offset: int, shape: Any, strides: Any, *rest: Any
     if any(type(n) is not int or n < 0 for n in (offset, *shape, *strides)):
         raise ValueError("the shape of a tensor is damaged")
     if len(rest) > 2 and rest[2] and any(rest[2].values()):
-        raise ValueError("a tensor is negated lazily; call resolve_neg() on it before saving")
+        raise ValueError(
+            "a tensor is negated or conjugated lazily; save it after resolve_neg().resolve_conj()"
+        )
     array = storage.array
     if 0 in shape:
         return Tensor(np.empty(shape, array.dtype))

@@ -23,13 +23,13 @@ Axes = int | Sequence[int] | None
 
 
 def to_array(name: str, data: Any, dtype: Any = None) -> np.ndarray:
-    """An array keeps its dtype; Python's numbers become bool, int64 or float32."""
+    """An array keeps its dtype; Python's numbers become bool, int64, float32 or complex64."""
     if data is None or isinstance(data, (str, bytes)):
         raise TypeError(f"{name}: expected a tensor, a number or an array, not {type(data).__name__}")
     try:
         array = np.asarray(data, None if dtype is None else dtypes.as_dtype(dtype))
-        if dtype is None and array.dtype == dtypes.float64 and isinstance(data, (list, tuple, float)):
-            return array if isinstance(data, np.generic) else array.astype(dtypes.float32)
+        if dtype is None and array.dtype in dtypes.SINGLE and isinstance(data, (list, tuple, float, complex)):
+            return array if isinstance(data, np.generic) else array.astype(dtypes.SINGLE[array.dtype])
         return array.astype(dtypes.as_dtype(array.dtype), copy=False)
     except TypeError as error:
         raise TypeError(f"{name}: {error}") from None

@@ -238,8 +238,10 @@ def linspace(
     >>> froog.linspace(0, 1, 3).tolist()
     [0.0, 0.5, 1.0]
     """
-    values = np.linspace(float(start), float(stop), as_shape("linspace", num)[0], endpoint=endpoint)
-    return leaf(tensors.constant(values, _dtype(dtype), _device(device)), requires_grad)
+    ends = [end if isinstance(end, complex) else float(end) for end in (start, stop)]
+    values = np.linspace(ends[0], ends[1], as_shape("linspace", num)[0], endpoint=endpoint)
+    dtype = _dtype(dtype, promotion.result_type("linspace", *ends))
+    return leaf(tensors.constant(values, dtype, _device(device)), requires_grad)
 
 
 def eye(

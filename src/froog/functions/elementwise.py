@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from typing import TYPE_CHECKING, Any
 
@@ -162,6 +163,8 @@ def abs(x: Any, /) -> Tensor:
     [1, 2]
     """
     x = tensor("abs", x)
+    if dtypes.is_complex(x.dtype):
+        return P.magnitude(x)
     return x._alias() if x.dtype.kind in "bu" else P.absolute(x)
 
 
@@ -185,12 +188,15 @@ def reciprocal(x: Any, /) -> Tensor:
 
 
 def sign(x: Any, /) -> Tensor:
-    """-1, 0 or 1 (NaN stays NaN), in the shape of `x`.
+    """-1, 0 or 1 (NaN stays NaN), in the shape of `x`. A complex number is scaled to length 1.
 
     >>> froog.sign([-3, 0, 2]).tolist()
     [-1, 0, 1]
     """
     x = tensor("sign", x)
+    if dtypes.is_complex(x.dtype):
+        length = P.where(x == 0, x._scalar(math.inf, dtypes.real_of(x.dtype)), P.magnitude(x))
+        return P.from_parts(x.real / length, x.imag / length)
     rest = floor(x) if x.dtype.kind in "bu" else P.where(x < 0, x._scalar(-1), floor(x))
     return P.where(x > 0, x._scalar(1), rest)
 
@@ -232,6 +238,8 @@ def round(x: Any, /) -> Tensor:
     [0.0, 2.0, 3.0]
     """
     x = tensor("round", x)
+    if dtypes.is_complex(x.dtype):
+        return P.from_parts(P.rint(x.real), P.rint(x.imag))
     return P.rint(x) if dtypes.is_float(x.dtype) else x._alias()
 
 
@@ -247,21 +255,3 @@ def clip(x: Any, /, min: Any = None, max: Any = None) -> Tensor:
             x, bound = pair("clip", x, bound)
             x = P.where(beyond(x, bound) | (bound != bound), bound, x)
     return x
-
-
-def real(x: Any, /) -> Tensor:
-    """The real part: `x` itself, as there are no complex types, in the shape of `x`.
-
-    >>> froog.real([1.5]).tolist()
-    [1.5]
-    """
-    return tensor("real", x)._alias()
-
-
-def conj(x: Any, /) -> Tensor:
-    """The conjugate: `x` itself, as there are no complex types, in the shape of `x`.
-
-    >>> froog.conj([1.5]).tolist()
-    [1.5]
-    """
-    return tensor("conj", x)._alias()

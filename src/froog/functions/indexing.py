@@ -173,9 +173,9 @@ class _Picks:
             picked = shapes.common("indexing", *(array.shape for array in arrays))
         except ValueError as error:
             raise IndexError(str(error)) from None
-        flat = _checked(arrays[0], self.sizes[0], device)
+        flat = checked(arrays[0], self.sizes[0], device)
         for array, size in zip(arrays[1:], self.sizes[1:]):
-            flat = flat * size + _checked(array, size, device)
+            flat = flat * size + checked(array, size, device)
         line = reshaped(flat, (flat.size,) + (1,) * len(self.after))
         return spread(line, (*self.before, flat.size, *self.after)), picked
 
@@ -202,7 +202,7 @@ def _on_device(index: Any, device: str) -> Tensor:
     return index.to(device) if index.device == "cpu" != device else index
 
 
-def _checked(index: Any, size: int, device: str) -> Tensor:
+def checked(index: Any, size: int, device: str) -> Tensor:
     return P.check_index(cast(_on_device(index, device), dtypes.int64), size=size, what="index")
 
 
@@ -281,7 +281,7 @@ def written(x: Tensor, index: Any, values: Any) -> Tensor:
     return key.with_region(x, picks.unflatten(flat))
 
 
-def _whole_numbers(name: str, indices: Any) -> Any:
+def whole_numbers(name: str, indices: Any) -> Any:
     index = key_part(np.asarray(indices) if isinstance(indices, (int, np.integer)) else indices)
     if not _is_array(index) or index.dtype.kind == "b":
         raise IndexError(f"{name}: the indices must be integers; for a mask, write x[mask]")
@@ -298,7 +298,7 @@ def take(x: Any, indices: Any, /, axis: int | None = None) -> Tensor:
     x = tensor("take", x)
     if axis is None:
         x, axis = manipulation.flatten(x), 0
-    return read(x, (slice(None),) * one_axis("take", axis, x.ndim) + (_whole_numbers("take", indices),))
+    return read(x, (slice(None),) * one_axis("take", axis, x.ndim) + (whole_numbers("take", indices),))
 
 
 @hinted
@@ -308,12 +308,12 @@ def take_along_axis(x: Any, indices: Any, /, axis: int = -1) -> Tensor:
     >>> froog.take_along_axis([[1, 2], [3, 4]], [[1], [0]], axis=1).tolist()
     [[2], [3]]
     """
-    x, index = tensor("take_along_axis", x), _whole_numbers("take_along_axis", indices)
+    x, index = tensor("take_along_axis", x), whole_numbers("take_along_axis", indices)
     axis = one_axis("take_along_axis", axis, x.ndim)
     if index.ndim != x.ndim:
         raise ValueError(f"take_along_axis: shapes {x.shape} and {index.shape} need equally many axes")
     others = shapes.common("take_along_axis", *(t.shape[:axis] + t.shape[axis + 1 :] for t in (x, index)))
-    index = _checked(index, x.shape[axis], x.device)
+    index = checked(index, x.shape[axis], x.device)
     return P.gather(
         *(spread(t, (*others[:axis], t.shape[axis], *others[axis:])) for t in (x, index)), axis=axis
     )

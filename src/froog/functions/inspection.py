@@ -22,7 +22,7 @@ _KINDS = {
     "integral": "iu",
     "real floating": "fV",  # NumPy files bfloat16 under "V"
     "complex floating": "c",
-    "numeric": "iufV",
+    "numeric": "iufVc",
 }
 
 
@@ -101,7 +101,7 @@ def finfo(type: Any, /) -> FloatInfo:
     >>> froog.finfo(froog.float16).max
     65504.0
     """
-    dtype = _dtype_of(type)
+    dtype = dtypes.real_of(_dtype_of(type))
     if not dtypes.is_float(dtype):
         raise TypeError(f"finfo: {dtype} is not a float type; use iinfo for integers")
     if dtype.name == "bfloat16":
@@ -139,7 +139,8 @@ class NamespaceInfo:
         return "cpu"
 
     def default_dtypes(self, *, device: str | None = None) -> dict[str, DType]:
-        return {"real floating": dtypes.float32, "integral": dtypes.int64, "indexing": dtypes.int64}
+        floats = {"real floating": dtypes.float32, "complex floating": dtypes.complex64}
+        return {**floats, "integral": dtypes.int64, "indexing": dtypes.int64}
 
     def devices(self) -> list[str]:
         present = []
@@ -152,5 +153,5 @@ class NamespaceInfo:
 
     def dtypes(self, *, device: str | None = None, kind: Any = None) -> dict[str, DType]:
         whole = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
-        names = ["bool", *whole, "float32", "float64"]
+        names = ["bool", *whole, "float32", "float64", "complex64", "complex128"]
         return {name: np.dtype(name) for name in names if kind is None or isdtype(name, kind)}

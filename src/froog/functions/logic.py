@@ -42,7 +42,7 @@ def _truths(name: str, *operands: Any) -> list[Tensor]:
 
 
 def _bits(x: Tensor) -> Tensor:
-    return P.bitcast(x, dtype=np.dtype(f"int{8 * x.dtype.itemsize}"))
+    return P.bitcast(x, dtype=np.dtype(f"int{8 * dtypes.real_of(x.dtype).itemsize}"))
 
 
 def equal(a: Any, b: Any, /) -> Tensor:
@@ -209,7 +209,8 @@ def isinf(x: Any, /) -> Tensor:
     >>> froog.isinf([1.0, -froog.inf]).tolist()
     [False, True]
     """
-    return P.absolute(floating("isinf", x)) == math.inf
+    x = floating("isinf", x)
+    return isinf(x.real) | isinf(x.imag) if dtypes.is_complex(x.dtype) else P.absolute(x) == math.inf
 
 
 def isfinite(x: Any, /) -> Tensor:
@@ -218,7 +219,8 @@ def isfinite(x: Any, /) -> Tensor:
     >>> froog.isfinite([1.0, froog.nan]).tolist()
     [True, False]
     """
-    return P.absolute(floating("isfinite", x)) < math.inf
+    x = floating("isfinite", x)
+    return isfinite(x.real) & isfinite(x.imag) if dtypes.is_complex(x.dtype) else P.absolute(x) < math.inf
 
 
 def signbit(x: Any, /) -> Tensor:
@@ -228,6 +230,33 @@ def signbit(x: Any, /) -> Tensor:
     [False, True, True]
     """
     return _bits(widened("signbit", x)[0]) < 0
+
+
+def bitcast(x: Any, dtype: Any, /) -> Tensor:
+    """The bits of `x` read as another type, without a gradient. If the two differ in size, the last axis
+    grows or shrinks as in NumPy's `view`, with the low bytes first.
+
+    >>> hex(froog.bitcast([1.0], froog.uint32).item())
+    '0x3f800000'
+    """
+    x, dtype = tensor("bitcast", x).detach(), dtypes.as_dtype(dtype)
+    if {x.dtype.kind, dtype.kind} & {"b", "c"}:
+        raise TypeError(f"bitcast: expected integers or real floats, not {x.dtype} and {dtype}; use astype")
+    old, new = x.dtype.itemsize, dtype.itemsize
+    if old == new:
+        return P.bitcast(x, dtype=dtype)
+    if not x.ndim or x.shape[-1] * old % new:
+        raise ValueError(
+            f"bitcast: the last axis of {x.dtype} {x.shape} does not hold whole values of {dtype}"
+        )
+    source, target, word = (np.dtype(f"u{size}") for size in (old, new, max(old, new)))
+    bits, shape = cast(P.bitcast(x, dtype=source), word), (*x.shape[:-1], x.shape[-1] * old // new)
+    shifts = x._scalar(np.arange(0, 8 * word.itemsize, 8 * min(old, new)), word)
+    if old > new:
+        bits = bits[..., None] >> shifts
+    else:
+        bits = (bits.reshape((*shape, new // old)) << shifts).sum(-1, dtype=word)
+    return P.bitcast(cast(bits, target), dtype=dtype).reshape(shape)
 
 
 def copysign(a: Any, b: Any, /) -> Tensor:
@@ -274,4 +303,4 @@ def isclose(a: Any, b: Any, /, rtol: float = 1e-5, atol: float = 1e-8) -> Tensor
     [True, False]
     """
     a, b = pair("isclose", a, b, floating=True)
-    return (a == b) | isfinite(b) & (P.absolute(a - b) <= atol + rtol * P.absolute(b))
+    return (a == b) | isfinite(b) & (abs(a - b) <= atol + rtol * abs(b))

@@ -8,15 +8,19 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+import froog
 from froog.core import primitives as P
 from froog.functions import (
+    complex_numbers,
     creation,
+    diagonals,
     elementwise,
     indexing,
     logic,
     manipulation,
     products,
     reductions,
+    scattering,
     searching,
     transcendental,
 )
@@ -114,6 +118,30 @@ class Methods(Operators, Protocols, LegacyMethods):
         average = reductions.mean(self, axis, keepdims=keepdims)
         return P.reshape(average, shape=(1,)) if axis is None and not keepdims else average
 
+    def lgamma(self: Any) -> Tensor:
+        """`froog.lgamma`.
+
+        >>> froog.Tensor([1]).lgamma().tolist()
+        [0.0]
+        """
+        return froog.lgamma(self)
+
+    def digamma(self: Any) -> Tensor:
+        """`froog.digamma`.
+
+        >>> froog.Tensor([0]).digamma().tolist()
+        [-inf]
+        """
+        return froog.digamma(self)
+
+    def erfinv(self: Any) -> Tensor:
+        """`froog.erfinv`.
+
+        >>> froog.Tensor([1]).erfinv().tolist()
+        [inf]
+        """
+        return froog.erfinv(self)
+
     full_like = creation.full_like
     zeros_like = creation.zeros_like
     ones_like = creation.ones_like
@@ -139,11 +167,20 @@ class Methods(Operators, Protocols, LegacyMethods):
     trunc = elementwise.trunc
     round = elementwise.round
     clip = elementwise.clip
-    real = elementwise.real
-    conj = elementwise.conj
+
+    real = complex_numbers.Part(complex_numbers.real)
+    imag = complex_numbers.Part(complex_numbers.imag)
+    conj = complex_numbers.conj
+    angle = complex_numbers.angle
 
     take = indexing.take
     take_along_axis = indexing.take_along_axis
+
+    scatter = scattering.scatter
+    bincount = scattering.bincount
+
+    diag = diagonals.diag
+    diagonal = diagonals.diagonal
 
     equal = logic.equal
     not_equal = logic.not_equal
@@ -169,6 +206,7 @@ class Methods(Operators, Protocols, LegacyMethods):
     nextafter = logic.nextafter
     where = logic.where
     isclose = logic.isclose
+    bitcast = logic.bitcast
 
     flatten = manipulation.flatten
     expand_dims = manipulation.expand_dims
@@ -188,6 +226,7 @@ class Methods(Operators, Protocols, LegacyMethods):
     triu = manipulation.triu
 
     matmul = products.matmul
+    outer = products.outer
     vecdot = products.vecdot
     tensordot = products.tensordot
 

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 def _is_operand(value: Any) -> bool:
     return isinstance(
-        value, (Operators, int, float, list, tuple, np.ndarray, np.number, np.bool_)
+        value, (Operators, int, float, complex, list, tuple, np.ndarray, np.number, np.bool_)
     ) or hasattr(value, "_as_tensor")
 
 

@@ -76,7 +76,7 @@ def matmul(a: Any, b: Any, /) -> Tensor:
 
 @hinted
 def vecdot(a: Any, b: Any, /, axis: int = -1) -> Tensor:
-    """Dot products along `axis`, which leaves the shape. The other axes broadcast.
+    """Dot products along `axis`, which leaves the shape. The other axes broadcast, and `a` is conjugated.
 
     >>> froog.vecdot([[1, 2], [3, 4]], [1, 10]).tolist()
     [21, 43]
@@ -84,7 +84,19 @@ def vecdot(a: Any, b: Any, /, axis: int = -1) -> Tensor:
     a, b = (manipulation.moveaxis(x, one_axis("vecdot", axis, x.ndim), -1) for x in pair("vecdot", a, b))
     if a.shape[-1] != b.shape[-1]:
         raise ValueError(f"vecdot: vectors of {a.shape[-1]} and {b.shape[-1]} values do not line up")
-    return reductions.sum(a * b, -1, dtype=a.dtype)
+    return reductions.sum(a.conj() * b, -1, dtype=a.dtype)
+
+
+def outer(a: Any, b: Any, /) -> Tensor:
+    """Vectors (M,) and (N,) give the matrix (M, N) of all their products.
+
+    >>> froog.outer([1, 2], [1, 10]).tolist()
+    [[1, 10], [2, 20]]
+    """
+    a, b = pair("outer", a, b)
+    if a.ndim != 1 or b.ndim != 1:
+        raise ValueError(f"outer: expected two vectors, not shapes {a.shape} and {b.shape}; flatten them")
+    return P.reshape(a, shape=(a.size, 1)) * b
 
 
 def tensordot(a: Any, b: Any, /, axes: Any = 2) -> Tensor:

@@ -12,7 +12,7 @@ from froog.core import dtypes
 from froog.core.dtypes import DType, category
 from froog.functions import numpy_calls
 
-_NUMBER_TYPES = {bool: dtypes.boolean, int: dtypes.int64, float: dtypes.float32}
+_NUMBER_TYPES = {bool: dtypes.boolean, int: dtypes.int64, float: dtypes.float32, complex: dtypes.complex64}
 
 
 def refuse_listed_tensors(name: str, operand: Any) -> None:
@@ -27,11 +27,15 @@ def is_array(operand: Any) -> bool:
     return isinstance(operand, np.ndarray)
 
 
+def _default_like(dtype: DType) -> DType:
+    return dtypes.complex64 if dtypes.is_complex(dtype) else dtypes.float32
+
+
 def _rank(name: str, operand: Any) -> tuple[int, DType]:
     """An operand's type, and its say in the result's: tensors with axes most, Python numbers least."""
     if isinstance(operand, tensors.Tensor):
         if is_array(operand) and dtypes.is_float(operand.dtype):
-            return 0, dtypes.float32
+            return 0, _default_like(operand.dtype)
         return 2 if operand.shape else 1, operand.dtype
     if type(operand) in _NUMBER_TYPES:
         return 0, _NUMBER_TYPES[type(operand)]
@@ -39,16 +43,18 @@ def _rank(name: str, operand: Any) -> tuple[int, DType]:
         return 0, _NUMBER_TYPES[operand.__class__]
     refuse_listed_tensors(name, operand)
     dtype = np.asarray(operand).dtype
-    if dtype.kind not in "biuf" and dtype.name != "bfloat16":
+    if dtype.kind not in "biufc" and dtype.name != "bfloat16":
         raise TypeError(f"{name}: expected a tensor, a number or an array, not {type(operand).__name__}")
     if dtypes.is_float(dtype):  # NumPy's floats are double by habit, not by choice
-        return 0, dtypes.float32
+        return 0, _default_like(dtype)
     return 2 if np.ndim(operand) else 0, dtypes.as_dtype(dtype)
 
 
 def result_type(name: str, *operands: Any) -> DType:
     """PyTorch's rule: the highest category wins, and within it the operands with the most say."""
     ranked = [_rank(name, operand) for operand in operands]
+    if any(dtype.kind == "c" for _, dtype in ranked):  # real floats have a say in the precision
+        ranked = [(say, dtypes.complex_of(x) if dtypes.is_float(x) else x) for say, x in ranked]
     best = max((category(dtype), say) for say, dtype in ranked)
     deciding = [dtype for say, dtype in ranked if (category(dtype), say) == best]
     result = deciding[0]
@@ -65,7 +71,8 @@ def promoted(name: str, *operands: Any, floating: bool = False, device: str = "c
     # With no tensor to take a float type from, arrays keep theirs.
     if not any(isinstance(x, tensors.Tensor) and not is_array(x) for x in operands):
         arrays = [x.dtype for x in operands if is_array(x) and dtypes.is_float(x.dtype)]
-        dtype = functools.reduce(dtypes.promote, map(dtypes.as_dtype, arrays)) if arrays else dtype
+        widest = functools.reduce(dtypes.promote, map(dtypes.as_dtype, arrays)) if arrays else dtype
+        dtype = dtypes.complex_of(widest) if dtypes.is_complex(dtype) else widest
     device = next((x.device for x in operands if isinstance(x, tensors.Tensor)), device)
 
     def convert(operand: Any) -> tensors.Tensor:

@@ -112,6 +112,9 @@ def var(x: Any, /, axis: Axes = None, *, correction: float = 0, keepdims: bool =
     """
     x, dtype = widened("var", x)
     axes = _axes("var", x, axis)
+    if dtypes.is_complex(dtype):
+        real, imag = (var(part, axes, correction=correction, keepdims=keepdims) for part in (x.real, x.imag))
+        return real + imag
     centred = x - mean(x, axes, keepdims=True)
     centred = centred - mean(centred.detach(), axes, keepdims=True)  # the first mean was rounded
     freedom = builtins.max(_count(x, axes) - correction, 0)
@@ -128,7 +131,8 @@ def std(x: Any, /, axis: Axes = None, *, correction: float = 0, keepdims: bool =
     x, dtype = widened("std", x)
     variance = var(x, _axes("std", x, axis), correction=correction, keepdims=keepdims)
     flat = variance == 0
-    return cast(P.where(flat, x._scalar(0), P.sqrt(P.where(flat, x._scalar(1), variance))), dtype)
+    root = P.sqrt(P.where(flat, variance._scalar(1), variance))
+    return cast(P.where(flat, variance._scalar(0), root), dtypes.real_of(dtype))
 
 
 @values_only

@@ -6,6 +6,8 @@ import math
 from typing import TYPE_CHECKING, Any
 
 from froog.core import primitives as P
+from froog.core.dtypes import is_complex
+from froog.functions import complex_numbers
 from froog.functions.arguments import cast, floating, tensor, widened
 from froog.functions.promotion import pair
 
@@ -149,6 +151,8 @@ def tan(x: Any, /) -> Tensor:
     [0.0]
     """
     x, dtype = widened("tan", x)
+    if is_complex(dtype):
+        return complex_numbers.tan(x)
     return cast(P.sin(x) / P.cos(x), dtype)
 
 
@@ -159,6 +163,8 @@ def asin(x: Any, /) -> Tensor:
     [0.0]
     """
     x, dtype = widened("asin", x)
+    if is_complex(dtype):
+        return complex_numbers.asin(x)
     return cast(P.atan2(x, P.sqrt((1 - x) * (1 + x))), dtype)
 
 
@@ -169,6 +175,8 @@ def acos(x: Any, /) -> Tensor:
     [0.0]
     """
     x, dtype = widened("acos", x)
+    if is_complex(dtype):
+        return complex_numbers.acos(x)
     return cast(P.atan2(P.sqrt((1 - x) * (1 + x)), x), dtype)
 
 
@@ -179,6 +187,8 @@ def atan(x: Any, /) -> Tensor:
     [0.0]
     """
     x, dtype = widened("atan", x)
+    if is_complex(dtype):
+        return complex_numbers.atan(x)
     return cast(P.atan2(x, x._scalar(1)), dtype)
 
 
@@ -209,6 +219,8 @@ def asinh(x: Any, /) -> Tensor:
     [0.0]
     """
     x, dtype = widened("asinh", x)
+    if is_complex(dtype):
+        return complex_numbers.asinh(x)
     size = P.where(x < 0, -x, x)
     huge = size > 1e9  # its square might overflow, and the 1 beside it no longer counts
     small, large = P.where(huge, x._scalar(1), size), P.where(huge, size, x._scalar(1))
@@ -224,6 +236,8 @@ def acosh(x: Any, /) -> Tensor:
     [0.0]
     """
     x, dtype = widened("acosh", x)
+    if is_complex(dtype):
+        return complex_numbers.acosh(x)
     return cast(2 * asinh(P.sqrt((x - 1) * 0.5)), dtype)
 
 

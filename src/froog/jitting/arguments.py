@@ -36,9 +36,9 @@ class Arguments:
         key, first, self.late = [self.structure, context.recording, context.autocast], dict[int, int](), []
         for number, leaf in enumerate(self.given):
             alias, from_numpy = first.setdefault(id(leaf), number), isinstance(leaf, np.ndarray)
-            if from_numpy and (leaf.dtype.kind in "biuf" or leaf.dtype == dtypes.bfloat16):
+            if from_numpy and (leaf.dtype.kind in "biufc" or leaf.dtype == dtypes.bfloat16):
                 dtype = dtypes.as_dtype(leaf.dtype)
-                dtype = dtype if has_doubles or dtype != dtypes.float64 else dtypes.float32
+                dtype = dtype if has_doubles else dtypes.SINGLE.get(dtype, dtype)
                 self.are_converted |= dtype != leaf.dtype
                 self.leaves[number] = leaf = wrap(np.asarray(leaf, dtype))
             self.are_converted |= from_numpy and not isinstance(leaf, Tensor)

@@ -119,8 +119,8 @@ def _difference(eager: Any, jitted: Any) -> str | None:
         return f"its shape is {jitted.shape}, not {eager.shape}"
     is_close = eager == jitted
     if dtypes.is_float(eager.dtype) and eager.size:
-        tolerance = _TOLERANCES[min(eager.dtype.itemsize, jitted.dtype.itemsize)]
-        eager, jitted = eager.astype(np.float64), jitted.astype(np.float64)
+        tolerance = _TOLERANCES[min(dtypes.real_of(x.dtype).itemsize for x in (eager, jitted))]
+        eager, jitted = (x.astype(dtypes.promote(x.dtype, dtypes.float64)) for x in (eager, jitted))
         largest = np.abs(eager[np.isfinite(eager)]).max(initial=0)
         is_close = np.isclose(jitted, eager, rtol=0, atol=tolerance * (largest + 0.01), equal_nan=True)
     if np.all(is_close):

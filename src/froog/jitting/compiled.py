@@ -8,7 +8,7 @@ from operator import attrgetter
 
 import numpy as np
 
-from froog.backends import eager
+from froog.backends import eager, paired
 from froog.backends.family import Family
 from froog.compiler.plan import Plan
 from froog.core import devices, primitives
@@ -34,10 +34,11 @@ class Compiled:
 
     def __init__(self, graph: Graph, device: str, shared: Shared) -> None:
         self.backend = backend = devices.get(device)
-        self.program = shared.family.build(graph, backend)
+        self.member = shared.family.build(paired.real_ends(graph), backend)
+        self.program, outputs = paired.as_given(graph, self.plan, self.member)
         self.memory = attrgetter("base" if device == "cpu" else "allocation")
-        self.slots = [view.storage.slot or 0 for view in self.plan.outputs]  # of each output's buffer
-        fresh = [view for view, slot in zip(self.plan.outputs, self.slots) if slot >= len(graph.inputs)]
+        self.slots = [view.storage.slot or 0 for view in outputs]  # of each output's buffer
+        fresh = [view for view, slot in zip(outputs, self.slots) if slot >= len(graph.inputs)]
         self.spares = [
             Spare(functools.partial(backend.empty, x.shape, x.storage.dtype, x.strides), self.memory)
             for x in fresh
@@ -47,7 +48,7 @@ class Compiled:
 
     @property
     def plan(self) -> Plan:
-        return self.program.plan
+        return self.member.plan
 
     def prepare(self, buffers: Sequence[Buffer], sources: list[Buffer]) -> None:
         """Do the work that depends on frozen inputs alone, if `sources`, which stand for them, are new."""

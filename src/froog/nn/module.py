@@ -193,7 +193,8 @@ class Module(Watched):
 
         def moved(x: Tensor) -> Tensor:
             x, converts = x.detach(), dtype is not None and dtypes.is_float(x.dtype)
-            return (x.astype(dtype) if converts else x).to(device or x.device)
+            wanted = dtypes.complex_of(dtype) if dtypes.is_complex(x.dtype) else dtype
+            return (x.astype(wanted) if converts else x).to(device or x.device)
 
         for tensor in [*self.parameters(), *self.buffers()]:
             tensor._set(moved(tensor))

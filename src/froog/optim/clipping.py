@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
+from froog.core import dtypes
 from froog.core import primitives as P
 from froog.core.dispatch import using
 from froog.core.tensor import Tensor
@@ -34,11 +35,11 @@ def clip_grad_norm(parameters: Tensor | Iterable[Tensor], max_norm: float, norm_
     if not gradients:
         return Tensor(0.0, requires_grad=False)
     device = next(iter(gradients)).device
-    dtype = "float64" if any(g.dtype.itemsize == 8 for g in gradients.values()) else "float32"
+    dtype = "float64" if any(g.dtype in dtypes.SINGLE for g in gradients.values()) else "float32"
     reduce = P.max if norm_type == math.inf else P.sum
 
     def part(g: Tensor) -> Tensor:
-        g = g.astype(dtype)
+        g = (abs(g) if dtypes.is_complex(g.dtype) else g).astype(dtype)
         if norm_type == 2:
             g = g * g
         else:
@@ -52,7 +53,9 @@ def clip_grad_norm(parameters: Tensor | Iterable[Tensor], max_norm: float, norm_
         )
         scale = P.minimum(norm._scalar(max_norm) / (norm + 1e-6), norm._scalar(1))
         for parameter, g in gradients.items():
-            parameter.grad = (g.astype(dtype) * scale.to(g.device)).astype(g.dtype)
+            parameter.grad = (g.astype(dtypes.promote(g.dtype, scale.dtype)) * scale.to(g.device)).astype(
+                g.dtype
+            )
     return norm
 
 

@@ -248,17 +248,33 @@ class Rule(Optimizer):
         count = len(self._factors(self.param_groups[0], lr=0.0, step=1))
         with using(recording=False, autocast=None):
             for (dtype, device), indices in batches.items():
-                table = produced(self._advance(indices), (len(indices) * count,), dtype, device)
+                table = produced(
+                    self._advance(indices), (len(indices) * count,), dtypes.real_of(dtype), device
+                )
                 for place, index in enumerate(indices):
                     parameter, factors = self.params[index], P.slice_axis(table, 0, place * count, count)
                     gradient: Any = parameter.grad
                     value, gradient = parameter.astype(dtype), gradient.astype(dtype)
-                    value, *state = self._update(groups[index], value, gradient, factors, *states[index])
+                    value, *state = self._update_parts(
+                        groups[index], value, gradient, factors, *states[index]
+                    )
                     parameter._set(value.astype(parameter.dtype))
                     for old, new in zip(states[index], state):
                         old._set(new)
                     parameter._observer = ledger.Use(autograd.passes[0])
         return loss
+
+    def _update_parts(
+        self, group: Group, value: Tensor, gradient: Tensor, factors: Tensor, *state: Tensor
+    ) -> Any:
+        """`_update`, for which a complex parameter is two real ones."""
+        if not dtypes.is_complex(value.dtype):
+            return self._update(group, value, gradient, factors, *state)
+        real, imag = (
+            self._update(group, part(value), part(gradient), factors, *map(part, state))
+            for part in (Tensor.real, Tensor.imag)
+        )
+        return [*map(P.from_parts, real, imag)]
 
     def state_dict(self) -> dict[str, Any]:
         """The settings, step counts and state as they are now, ready for `froog.save`."""
@@ -305,4 +321,4 @@ class Rule(Optimizer):
 
 
 def _wide_type(parameter: Tensor) -> dtypes.DType:
-    return dtypes.float64 if parameter.dtype == dtypes.float64 else dtypes.float32
+    return dtypes.promote(parameter.dtype, dtypes.float32)

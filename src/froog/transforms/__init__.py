@@ -5,5 +5,16 @@ work under `jit` and under `no_grad()`, and never touch `.grad`.
 """
 
 from froog.transforms.derivatives import checkpoint, functional_call, grad, jvp, value_and_grad, vjp, vmap
+from froog.transforms.jacobians import hessian, jacobian
 
-__all__ = ["checkpoint", "functional_call", "grad", "jvp", "value_and_grad", "vjp", "vmap"]
+__all__ = [
+    "checkpoint",
+    "functional_call",
+    "grad",
+    "hessian",
+    "jacobian",
+    "jvp",
+    "value_and_grad",
+    "vjp",
+    "vmap",
+]

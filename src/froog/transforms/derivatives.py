@@ -51,34 +51,40 @@ def value_and_grad(function: Function, argnums: int | Sequence[int] = 0, has_aux
 
 
 def _value_and_grad(name: str, function: Function, argnums: int | Sequence[int], has_aux: bool) -> Function:
-    numbers = [argnums] if isinstance(argnums, int) else list(argnums)
-
     @_like(function)
     def both(*args: Any, **kwargs: Any) -> Any:
-        positions = [number % len(args) for number in numbers if -len(args) <= number < len(args)]
-        if len(set(positions)) != len(numbers):
-            raise TypeError(
-                f"{name}: argnums={argnums} must pick distinct ones of {len(args)} positional arguments"
-            )
-
-        def of_chosen(*chosen: Any) -> Any:
-            replaced = dict(zip(positions, chosen))
-            return function(*(replaced.get(i, argument) for i, argument in enumerate(args)), **kwargs)
-
-        call = _Call(name, of_chosen, [args[i] for i in positions], has_aux)
+        call = _Call(name, *_of_arguments(name, function, argnums, args, kwargs), has_aux)
         if call.structure is not None or call.results[0].size != 1:
             got = f"shape {call.results[0].shape}" if call.structure is None else "several values"
             raise TypeError(
                 f"{name}: the function must return one number, not {got}; reduce with sum() or mean(), or "
                 f"return (value, extra) with has_aux=True"
             )
-        if not dtypes.is_float(call.results[0].dtype):
-            raise TypeError(f"{name}: the function must return a float, not {call.results[0].dtype}")
+        if not dtypes.is_float(dtype := call.results[0].dtype) or dtypes.is_complex(dtype):
+            raise TypeError(f"{name}: the function must return a float that is real, not {dtype}")
         gradients = nesting.unflatten(call.signature, call.pull([call.results[0]._filled(1)]))
         value = (call.value, call.aux) if has_aux else call.value
         return value, gradients[0] if isinstance(argnums, int) else gradients
 
     return both
+
+
+def _of_arguments(
+    name: str, function: Function, argnums: int | Sequence[int], args: Sequence[Any], kwargs: dict[str, Any]
+) -> tuple[Function, list[Any]]:
+    """`function` of the arguments at `argnums` alone, and those."""
+    numbers = [argnums] if isinstance(argnums, int) else list(argnums)
+    positions = [number % len(args) for number in numbers if -len(args) <= number < len(args)]
+    if len(set(positions)) != len(numbers):
+        raise TypeError(
+            f"{name}: argnums={argnums} must pick distinct ones of {len(args)} positional arguments"
+        )
+
+    def of_chosen(*chosen: Any) -> Any:
+        replaced = dict(zip(positions, chosen))
+        return function(*(replaced.get(i, argument) for i, argument in enumerate(args)), **kwargs)
+
+    return of_chosen, [args[i] for i in positions]
 
 
 def vjp(function: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
@@ -114,11 +120,7 @@ def jvp(
         raise TypeError("jvp: primals and tangents are tuples with one entry an argument: jvp(f, (x,), (v,))")
     call = _Call("jvp", function, primals, has_aux)
     directions = _matching("jvp: the tangents", tangents, call.signature, call.inputs)
-    # The pullback is linear in its cotangent, so its own pullback, taken anywhere, pushes forward.
-    with using(recording=True):
-        cotangents = [_variable(result._filled(0)) for result in call.results]
-        pulled = call.pull(cotangents)
-    slopes = nesting.unflatten(call.structure, _gradients(pulled, directions, cotangents))
+    slopes = nesting.unflatten(call.structure, call.push(directions))
     return (call.value, slopes, call.aux) if has_aux else (call.value, slopes)
 
 
@@ -243,6 +245,13 @@ class _Call:
     def pull(self, seeds: Sequence[Tensor]) -> list[Tensor]:
         return _gradients(self.results, seeds, self.inputs)
 
+    def push(self, directions: Sequence[Tensor]) -> list[Tensor]:
+        """The pullback is linear in its cotangent, so its own pullback, taken anywhere, pushes forward."""
+        with using(recording=True):
+            cotangents = [_variable(result._filled(0)) for result in self.results]
+            pulled = self.pull(cotangents)
+        return _gradients(pulled, directions, cotangents)
+
 
 def _variable(x: Tensor) -> Tensor:
     """`x` under a node of its own, which keeps this derivative apart from every other use of `x`."""
@@ -268,6 +277,8 @@ def _tensor(name: str, value: Any, advice: str = "") -> Tensor:
         return value
     if isinstance(value, (np.ndarray, np.generic, int)):
         return numpy_calls.notice(value, constant(value, dtypes.as_dtype(np.asarray(value).dtype), "cpu"))
+    if isinstance(value, complex):
+        return constant(value, dtypes.complex64, "cpu")
     if isinstance(value, float) or hasattr(value, "_as_tensor"):
         return numpy_calls.notice(value, constant(value, dtypes.float32, "cpu"))
     raise TypeError(f"{name}: expected a tensor, an array or a number, not {type(value).__name__}{advice}")

@@ -37,6 +37,7 @@ _LEFT_TO_NUMPY = STRIDED | {
     P.sin,
     P.cos,
     P.atan2,
+    P.from_parts,
 }
 _LARGE = 32768  # elements; below it, NumPy's start costs less than ours
 
@@ -80,6 +81,8 @@ class Cpu(Backend):
             return dtypes.is_float(arrays[0].dtype) and self.can_compile()
         if primitive in (attention, attention_backward, quantized_matmul):  # far more work than input
             return self.can_compile()
+        if "c" in (arrays[-1].dtype.kind, params.get("dtype", dtypes.boolean).kind):  # it has complex kernels
+            return False
         if primitive in (P.exp, P.log, P.tanh, P.expm1, P.log1p) and arrays[0].itemsize == 8:
             return False
         return max(array.size for array in arrays) >= _LARGE and self.can_compile()

@@ -19,7 +19,7 @@ from froog.compiler.interface import DeviceBuffer
 from froog.core import dtypes
 
 CPU, CUDA = 1, 2
-_CODES = {"int": 0, "uint": 1, "float": 2, "bfloat": 4, "bool": 6}
+_CODES = {"int": 0, "uint": 1, "float": 2, "bfloat": 4, "complex": 5, "bool": 6}
 _MOST_RETURNED = 4  # borrowed tensors that may linger after their last use
 _VERSIONED_HEAD = 32  # bytes before the tensor in a versioned capsule
 _pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
@@ -50,6 +50,11 @@ class _Tensor(ctypes.Structure):
     ]
 
 
+def _carrier(dtype: dtypes.DType) -> str:
+    """The kind of array that describes such memory to NumPy, which has no bfloat16 and no uint128."""
+    return "complex" if dtypes.is_complex(dtype) else "uint"
+
+
 def export(
     backend: CudaDevice,
     buffer: DeviceBuffer,
@@ -72,7 +77,7 @@ def export(
     interface = {
         "version": 3,
         "data": (address, False),
-        "typestr": np.dtype(f"u{itemsize}").str,
+        "typestr": np.dtype(f"{_carrier(buffer.dtype)[0]}{itemsize}").str,
         "shape": buffer.shape,
         "strides": tuple(stride * itemsize for stride in buffer.strides),
     }
@@ -98,7 +103,7 @@ def adopt(backend: CudaDevice, source: Any) -> DeviceBuffer:
         raise BufferError(f"from_dlpack: tensors hold booleans, integers or floats, not type {tensor.code}")
     dtype = dtypes.as_dtype(kind if kind == "bool" else f"{kind}{tensor.bits}")
     described = tensor.device_type, tensor.device_id, tensor.code
-    tensor.device_type, tensor.device_id, tensor.code = CPU, 0, _CODES["uint"]
+    tensor.device_type, tensor.device_id, tensor.code = CPU, 0, _CODES[_carrier(dtype)]
     array = np.from_dlpack(SimpleNamespace(__dlpack__=lambda **_: capsule))
     tensor.device_type, tensor.device_id, tensor.code = described  # the producer's deleter may look
     loan = Loan(array.ctypes.data, array, backend.returned)

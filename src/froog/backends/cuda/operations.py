@@ -15,6 +15,7 @@ from froog.backends.cuda.tuning import Routine
 from froog.backends.gpu.bundles import independent_runs
 from froog.backends.gpu.launch import Launch
 from froog.backends.gpu.walker import GpuWalker
+from froog.backends.paired import as_pairs
 from froog.backends.walker import SCRATCH, HostCall
 from froog.compiler import index as ix
 from froog.compiler.formulas import Formulas
@@ -156,10 +157,10 @@ def aligned(call: Call, walker: CudaWalker) -> tuple[list[Any], Call]:
 
 def compacted(buffer: DeviceBuffer) -> DeviceBuffer:
     """A row-major copy."""
+    copy, buffer = buffer.backend.empty(buffer.shape, buffer.dtype), as_pairs(buffer)
     source = View(Storage(buffer.size, buffer.dtype, 0), buffer.shape, buffer.strides)
     target = View(Storage(buffer.size, buffer.dtype, 1), buffer.shape, S.dense(buffer.shape))
-    copy = buffer.backend.empty(buffer.shape, buffer.dtype)
     if buffer.size:
         plan = Plan([source], [target], [], [copying(source, target.storage)], eager=True)
-        buffer.backend.build(plan).run([buffer, copy])
+        buffer.backend.build(plan).run([buffer, as_pairs(copy)])
     return copy

@@ -100,7 +100,7 @@ class OpenCLBackend(CommandBackend):
         super().__init__(f"opencl:{index}" if index else "opencl", target, device.max_mem_alloc_size)
 
     def cell(self, dtype: DType) -> DType:
-        if dtype == dtypes.float64 and not self.has_doubles:
+        if dtype in dtypes.SINGLE and not self.has_doubles:
             raise DeviceError(
                 f"{self.name}: {self.description} has no float64; convert with astype('float32')"
             )

@@ -153,7 +153,7 @@ class WebGpuBackend(CommandBackend):
         super().__init__(name, target, limits["max-buffer-size"] // ALIGNMENT * ALIGNMENT)
 
     def cell(self, dtype: DType) -> DType:
-        if dtype == dtypes.float64:
+        if dtype in dtypes.SINGLE:
             raise DeviceError(f"{self.name}: WebGPU has no float64; convert with astype('float32')")
         if dtype.itemsize >= 4:
             return dtype
