@@ -50,3 +50,9 @@ def test_a_shuffled_loader_goes_on_in_the_same_order():
 def test_a_pickled_tensor():
     x = pickle.loads((FILES / "tensor-v1.pickle").read_bytes())
     assert (x.tolist(), x.grad.tolist(), x.requires_grad) == ([1, 2], [2, 4], True)
+
+
+def test_complex_tensors():
+    state = froog.load(FILES / "complex-v2.safetensors")
+    assert state["single"].dtype == froog.complex64 and state["single"].tolist() == [1 + 2j, -0.5j]
+    assert state["double"].dtype == froog.complex128 and state["double"].tolist() == [[0.1 + 0.2j], [3]]

@@ -171,3 +171,16 @@ def test_parts_are_attributes_and_methods(device):
 def test_what_has_no_meaning_is_refused(call, mode):
     with pytest.raises(TypeError, match="complex|imaginary"):
         mode(call)(froog.Tensor([1j, 2]))
+
+
+@pytest.mark.parametrize("dtype", [np.complex64, np.complex128])
+def test_files(dtype, device, tmp_path):
+    array, path = draw(2, 3, complex=True).astype(dtype), tmp_path / "state"
+    (z,) = on(device, array)
+    froog.save({"turned": z.T, "one": z[0, 0], "none": z[:0]}, path)
+    for got, want in zip(
+        map(froog.load(path).get, ["turned", "one", "none"]), [array.T, array[0, 0], array[:0]]
+    ):
+        np.testing.assert_array_equal(got.numpy(), want, strict=True)
+    torch.save({"z": torch.from_numpy(array)}, path)
+    np.testing.assert_array_equal(froog.load(path)["z"].numpy(), array, strict=True)

@@ -57,7 +57,7 @@ def test_ours_does_what_theirs_does(row):
     if isinstance(got, froog.Tensor) and not any(word in row.theirs for word in (*UNEQUAL, "checkpoint")):
         want = run(row.theirs, scope(torch, torch.from_numpy))
         assert (got.shape, got.dtype.name) == (want.shape, str(want.dtype).removeprefix("torch."))
-        np.testing.assert_allclose(got.astype(froog.float64).numpy(), want.double(), rtol=1e-5)
+        np.testing.assert_allclose(got.astype(froog.complex128).numpy(), want.cdouble(), rtol=1e-5)
 
 
 @pytest.mark.parametrize(

@@ -16,10 +16,10 @@ from froog.formats.arrays import MAX_DEPTH, Stored, fill
 from froog.support.atomic import replacing
 
 _OUTLINE = "froog.state"
-_VERSION = 1
+_VERSION, _VERSION_WITH_COMPLEX = 1, 2  # the second only for a state that holds complex128
 _RESERVED = "__metadata__"
 _MAX_HEADER = 100_000_000  # bytes; the format's own limit
-_DTYPES = {"BOOL": "bool", "BF16": "bfloat16"} | {
+_DTYPES = {"BOOL": "bool", "BF16": "bfloat16", "C64": "complex64"} | {
     f"{kind[0].upper()}{bits}": f"{kind}{bits}"
     for kind in ("float", "int", "uint")
     for bits in (8, 16, 32, 64)
@@ -33,8 +33,12 @@ def write(state: Any, path: str | os.PathLike[str], metadata: dict[str, str]) ->
             raise TypeError(f"save: metadata maps strings other than {_OUTLINE!r} to strings; see {key!r}")
     arrays: dict[str, np.ndarray] = {}
     outline = _describe(state, (), arrays)
-    if not (isinstance(state, Mapping) and all(_is_plain(*item) for item in state.items())):
-        metadata[_OUTLINE] = json.dumps({"version": _VERSION, "state": outline}, separators=(",", ":"))
+    # The format has no complex128, so those get a last axis for their two parts.
+    paired = [name for name, array in arrays.items() if array.dtype == np.complex128]
+    arrays |= {name: arrays[name][..., None].view(np.float64) for name in paired}
+    if paired or not (isinstance(state, Mapping) and all(_is_plain(*item) for item in state.items())):
+        header = {"version": _VERSION_WITH_COMPLEX, "complex": paired} if paired else {"version": _VERSION}
+        metadata[_OUTLINE] = json.dumps({**header, "state": outline}, separators=(",", ":"))
     with replacing(path) as draft:
         try:
             safetensors.numpy.save_file(arrays, draft, metadata or None)
@@ -120,8 +124,12 @@ def read(file: BinaryIO, path: str | os.PathLike[str]) -> Any:
     if _OUTLINE not in metadata:
         return {name: Tensor(array) for name, array in arrays.items()}
     outline = json.loads(metadata[_OUTLINE])
-    if outline["version"] != _VERSION:
-        raise ValueError(f"its state has version {outline['version']}, not {_VERSION}; upgrade froog")
+    if outline["version"] != (known := _VERSION_WITH_COMPLEX if "complex" in outline else _VERSION):
+        raise ValueError(f"its state has version {outline['version']}, not {known}; upgrade froog")
+    for name in outline.get("complex", ()):
+        if arrays[name].dtype != np.float64 or arrays[name].shape[-1:] != (2,):
+            raise ValueError(f"{name!r} should hold the two parts of complex numbers")
+        arrays[name] = arrays[name].view(np.complex128)[..., 0]
     return _rebuild(outline["state"], arrays, 0)
 
 
