@@ -34,6 +34,11 @@ def test_random_python_agrees_or_speaks(first):
     assert outcomes["agreed"] > 75
 
 
+@pytest.mark.parametrize("seed", [1144, 1187, 1344, 1488, 11001, 11617, 17920, 19385, 23627])
+def test_random_python_that_once_failed(seed):
+    assert pythons.outcome(seed) in ("agreed", "agreed, eagerly", "warned")
+
+
 @pytest.mark.parametrize("is_argument", [False, True])
 def test_a_hand_written_adam_counts_its_steps_in_two_programs(is_argument):
     def program(wrap):

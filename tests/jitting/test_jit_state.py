@@ -383,6 +383,17 @@ def an_array_is_an_operand_and_also_summed(jit):
     return [weights.fill(value) or run(pair(1)) for value in range(3)]
 
 
+def the_exact_type_of_a_number_is_asked_for(jit):
+    box = types.SimpleNamespace(count=0)
+
+    @jit
+    def step(x, rate):
+        box.count += 1
+        return x * (type(rate) is float and type(box.count) is int)
+
+    return [step(pair(1), 2.0) for _ in range(3)]
+
+
 SCENARIOS = [
     value
     for value in list(globals().values())

@@ -33,6 +33,7 @@ class Names:
     read: set[str] = field(default_factory=set)  # loaded for anything but `name.append(...)`
     inspected: set[str] = field(default_factory=set)  # as in `name.mean()`, `name[0]`, `np.sum(name)`
     keys: set[str] = field(default_factory=set)  # as in `table["key"]`
+    identified: set[str] = field(default_factory=set)  # as in `name is other`, `type(name)`, `id(name)`
     imports: set[str] = field(default_factory=set)  # with a dot in front for each level up
     is_reflective: bool = False  # it can reach attributes that it does not name
     seeds_chance: bool = False  # as in `np.random.seed(0)`
@@ -61,6 +62,11 @@ def names_in(code: CodeType) -> Names:
             names.imports.add("." * (steps[number - 2].argval or 0) + step.argval)
         elif _is_subscript(step) and isinstance(steps[number - 1].argval, str):
             names.keys.add(steps[number - 1].argval)
+        elif step.opname == "IS_OP" and steps[number - 1].opname not in _CONSTANTS:
+            names.identified.update(_strings(x.argval for x in steps[number - 2 : number]))
+        if step.opname == "LOAD_GLOBAL" and step.argval in ("type", "id"):
+            operand = itertools.takewhile(lambda x: x.opname.startswith("LOAD_"), steps[number + 1 :])
+            names.identified.update(_strings(x.argval for x in operand))
         if step.opname in _VARIABLES + _ATTRIBUTES + ("IMPORT_FROM", "LOAD_SUPER_ATTR"):
             _note_use(names, step.argval, steps[number + 1 : number + 12], names.words[lines[number]])
     names.is_reflective |= not names.globals.isdisjoint(_REFLECTING_BUILTINS)

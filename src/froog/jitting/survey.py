@@ -142,6 +142,7 @@ class Survey:
         known.read |= names.read
         known.inspected |= names.inspected
         known.seeds_chance |= names.seeds_chance
+        known.identified |= names.identified
         known.keys |= names.keys
         known.strings |= names.strings
         known.is_reflective |= names.is_reflective
@@ -191,8 +192,9 @@ class Survey:
         place = Place(owner, way, name, value, value, is_counted)
         self.places.append(place)
         self.inside[id(owner)].append(place)
-        is_default = name.endswith("defaults__")  # those are in the frame before we hear of it
-        if self.lend and value is not MISSING and not is_default and not isinstance(way, (Aspect, Values)):
+        # Defaults are in the frame before we hear of it, and `is` or `type` would tell a stand-in apart.
+        is_exact = name.endswith("defaults__") or name.rpartition(".")[2] in self.names.identified
+        if self.lend and value is not MISSING and not is_exact and not isinstance(way, (Aspect, Values)):
             place.lent = self._with_lookups(self.lend(place), name)
             if place.lent is not value:
                 way.write(owner, place.lent)

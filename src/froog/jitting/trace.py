@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 import threading
+import types
 from collections.abc import Callable
 from typing import Any
 
@@ -76,6 +77,7 @@ class Trace:
         for leaf in self.arguments.leaves:
             if not (is_plain(leaf) or isinstance(leaf, Tensor)):
                 self.survey.visit(leaf, _AN_ARGUMENT, anchored=not counts_by_contents(leaf))
+        self.identified = self._identified(function)
         self.stand_ins = self._stand_ins(device or device_of(self.survey, self.arguments))
         args, kwargs = self.tree = nesting.unflatten(self.arguments.structure, self.stand_ins)
         copies = [(x, Contents.of(x)) for x in containers_in(self.tree)]
@@ -86,6 +88,32 @@ class Trace:
             self._settle_state()
             self._write_recipe(result)
             self._write_graph()
+
+    def _identified(self, function: Any) -> list[Any]:
+        """The positions and keywords of the arguments whose identity or exact type the function asks for."""
+        args, kwargs = self.arguments.tree
+        names = function.__code__.co_varnames if type(function) is types.FunctionType else ()
+        keys = [*zip(names, range(len(args))), *zip(kwargs, kwargs)]
+        return [key for name, key in keys if name in self.survey.names.identified]
+
+    def _guard_identities(self) -> None:
+        """A copy of a list, dict or tuple is nothing else, so the argument itself must not be."""
+        keys = [
+            x for x in self.identified if isinstance(_argument(self.arguments.tree, x), (list, dict, tuple))
+        ]
+        names = self.survey.names.identified
+        places = [x for x in self.survey.places if keys and x.name.rpartition(".")[2] in names]
+        reads = [functools.partial(x.way.read, x.owner) for x in places]
+
+        def is_shared(call: Any) -> bool:
+            others = [*call[1][0], *call[1][1].values(), *(read() for read in reads)]
+            return any(sum(x is _argument(call[1], key) for x in others) > 1 for key in keys)
+
+        if keys:
+            self.tape.expect("which of its arguments are the same", False, is_shared, self.tape.call)
+            given = [_argument(self.arguments.tree, key) for key in keys]
+            if is_shared((None, self.arguments.tree)) or any(x is y.value for x in given for y in places):
+                self.hopeless = f"asks at {self.line_of(sorted(names))} whether an argument is another object"
 
     def _stand_ins(self, device: str) -> list[Any]:
         given, stand_ins, made = self.arguments.given, list(self.arguments.leaves), {}
@@ -102,6 +130,8 @@ class Trace:
             fetch = functools.partial(_number, kind, number)
             step = Step(kind(given[number]), fetch, [self.tape.call], "a number that Python code looks at")
             stand_ins[number] = late(self.tape, step)
+            if any(given[number] is _argument(self.arguments.tree, key) for key in self.identified):
+                stand_ins[number] = stand_ins[number]._pinned()
         return stand_ins
 
     def _leaf(self, number: int) -> Step:
@@ -126,6 +156,7 @@ class Trace:
                 tracer.producers[slot] = values.copy
         self._settle_arguments(written)
         self._guard_aliases()
+        self._guard_identities()
         if self.listener.was_displaced or self.survey.has_imported():  # this trace serves one call only
             self.tape.expect("code that the first trace could not see", False, lambda: True)
         names = self.survey.names
@@ -268,6 +299,10 @@ class Trace:
         """The places that it changes, with their lines. The one that is called `first` comes first."""
         changes = sorted(self.state.changes, key=lambda change: change[0].name != first)[:3]
         return " and ".join(f"{x.name} at {self.line_of(words_for(x, now))}" for x, now in changes)
+
+
+def _argument(tree: Any, key: int | str) -> Any:
+    return tree[0][key] if isinstance(key, int) else tree[1][key]
 
 
 def _number(kind: type, number: int, call: Any) -> Any:
