@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 
 import numpy as np
 
 from froog.backends.gpu.attention.calls import FORWARD
-from froog.backends.gpu.attention.sweep import MakeTiles, Sweep, exp
+from froog.backends.gpu.attention.sweep import MakeTiles, Sweep
 from froog.backends.gpu.attention.tiles import SPAN, PlainTiles, Rows
+from froog.backends.gpu.attention.weights import Weights, exp
 from froog.backends.gpu.launch import Launch
 from froog.backends.gpu.reductions import wide
 from froog.backends.gpu.walker import GpuWalker
@@ -20,7 +20,7 @@ from froog.core.dtypes import DType
 from froog.support import strides as S
 
 _MOST_PARTS = 32
-_SLACK = 8  # bits by which a score may pass its row's peak before that follows, if the sweep is `in_bits`
+_SLACK = 8  # bits by which a score may pass its row's peak before that follows, if weights are `in_bits`
 _MOST_COLUMNS = 256  # of the results that one work group holds in registers
 
 
@@ -43,30 +43,32 @@ def _forward(call: Call, walker: GpuWalker, make_tiles: MakeTiles) -> list[Launc
     parts = min(2 * walker.target.units // groups, k.shape[2] // SPAN, _MOST_PARTS)
     if parts <= 2:
         sweep = Sweep(call, walker, make_tiles)
-        mixed, peaks, totals = _mix(sweep, call)
+        weights = Weights(sweep)
+        mixed, peaks, totals = _mix(sweep, weights, call)
         results = [sweep.queries(view) for view in call.outputs]
         for i, row in sweep.own_rows():
             leads = f"lane % {sweep.tiles.sharers} == 0"
-            factor = _finish(sweep.w, results, row, f"{peaks}[{i}]", f"{totals}[{i}]", leads, sweep.gain)
+            factor = _finish(sweep.w, results, row, f"{peaks}[{i}]", f"{totals}[{i}]", leads, weights.gain)
             sweep.tiles.store(mixed, results[0], i, row, factor)
         return [sweep.launch()]
 
     shape = (batch * parts, heads, length, width + 2)  # each part's unscaled result, peak and total
     partial = View(scratch(math.prod(shape), wide(k.storage.dtype)), shape, S.dense(shape))
     sweep = Sweep(call, walker, make_tiles, parts=parts)
-    w, (mixed, peaks, totals) = sweep.w, _mix(sweep, call)
+    w, weights = sweep.w, Weights(sweep)
+    mixed, peaks, totals = _mix(sweep, weights, call)
     place = w.let(f"{sweep.batch} * {w.count(parts)} + {sweep.part}")
     rows = sweep.queries(partial, place)
     rows.width = width
     for i, row in sweep.own_rows():
-        sweep.tiles.store(mixed, rows, i, row, sweep.constant(sweep.gain))
+        sweep.tiles.store(mixed, rows, i, row, sweep.constant(weights.gain))
         with w.block(f"if (lane % {sweep.tiles.sharers} == 0)"):
             rows.put(row, width, f"{peaks}[{i}]")
             rows.put(row, width + 1, f"{totals}[{i}]")
     return [sweep.launch(), _merge(call, walker, partial, parts)]
 
 
-def _mix(sweep: Sweep, call: Call) -> tuple[str, str, str]:
+def _mix(sweep: Sweep, weights: Weights, call: Call) -> tuple[str, str, str]:
     """The weighted sum of the values, and each row's peak and total. Whenever a row's peak rises, what has
     been added up so far fades to match."""
     w, tiles, dtype = sweep.w, sweep.tiles, sweep.dtype
@@ -81,21 +83,21 @@ def _mix(sweep: Sweep, call: Call) -> tuple[str, str, str]:
                 w.write(f"{best}[{i}] = {larger};")
         tiles.pool("max", best)
         for i in tiles.each_row():
-            peak, risen = f"{peaks}[{i}]", w.number(sweep.exponent(f"{best}[{i}]"), dtype)
-            with w.block(f"if ({risen} > {peak} + {sweep.constant(_SLACK * sweep.in_bits)})"):
-                fade = sweep.power(f"{peak} - {risen}")
+            peak, risen = f"{peaks}[{i}]", weights.exponent(f"{best}[{i}]")
+            with w.block(f"if ({risen} > {peak} + {sweep.constant(_SLACK * weights.in_bits)})"):
+                fade = weights.power(f"{peak} - {risen}")
                 w.write(f"{peak} = {risen}; {totals}[{i}] *= {fade};")
                 for j in tiles.each_column(v.width):
                     w.write(f"{tiles.cell(mixed, i, j)} *= {fade};")
         for i in tiles.each_row():
             for j in tiles.each_column():
-                weight = sweep.weight(tiles.cell(scores, i, j), f"{peaks}[{i}]")
+                weight = weights.of(tiles.cell(scores, i, j), f"{peaks}[{i}]")
                 w.write(f"{totals}[{i}] += {weight};")
-                w.write(f"{tiles.cell(scores, i, j)} = {_dropping(sweep, i, j)(weight)};")
+                w.write(f"{tiles.cell(scores, i, j)} = {weights.dropping(i, j)(weight)};")
         tiles.add_products((mixed, scores, v))
     tiles.pool("sum", totals)
     for i in tiles.each_row():
-        w.write(f"{peaks}[{i}] *= {sweep.constant(1 / sweep.unit)};")
+        w.write(f"{peaks}[{i}] *= {sweep.constant(1 / weights.unit)};")
     return mixed, peaks, totals
 
 
@@ -140,11 +142,11 @@ def _merge(call: Call, walker: GpuWalker, partial: View, parts: int) -> Launch:
 
 def _gradients(sweep: Sweep, call: Call, names: str) -> Launch:
     """Those of "q", or of "k", "v" or both. The weights are computed anew."""
-    w, tiles = sweep.w, sweep.tiles
+    w, tiles, weights = sweep.w, sweep.tiles, Weights(sweep)
     q, g = (sweep.queries(call.inputs[at]) for at in (0, 3))
     k, v = map(sweep.keys, call.inputs[1:3])
     numbers = call.inputs[4]
-    shifts = [sweep.per_query(numbers, column, sweep.unit) for column in range(numbers.shape[3] - 1)]
+    shifts = [sweep.per_query(numbers, column, weights.unit) for column in range(numbers.shape[3] - 1)]
     mean = sweep.per_query(numbers, len(shifts))
     factors = {"q": k, "k": q, "v": g}
     sums = {name: tiles.zeros(factors[name].width) for name in names}
@@ -153,14 +155,11 @@ def _gradients(sweep: Sweep, call: Call, names: str) -> Launch:
         scores, pulled = products[0], products[-1]
         for i in tiles.each_row():
             for j in tiles.each_column():
-                score, pull, dropped = (
-                    tiles.cell(scores, i, j),
-                    tiles.cell(pulled, i, j),
-                    _dropping(sweep, i, j),
-                )
-                weight = sweep.weight(score, *(shift(i, j) for shift in shifts))
+                score, pull = tiles.cell(scores, i, j), tiles.cell(pulled, i, j)
+                dropped = weights.dropping(i, j)
+                weight = weights.of(score, *(shift(i, j) for shift in shifts))
                 if names != "v":
-                    gained = f"{pull} * {sweep.constant(sweep.gain)}" if sweep.seed else pull
+                    gained = f"{pull} * {sweep.constant(weights.gain)}" if weights.seed else pull
                     w.write(f"{pull} = {weight} * ({dropped(gained)} - {mean(i, j)});")
                 if "v" in names:
                     w.write(f"{score} = {dropped(weight)};")
@@ -168,18 +167,10 @@ def _gradients(sweep: Sweep, call: Call, names: str) -> Launch:
     for name in names:
         view = call.outputs["qkv".index(name)]
         target = sweep.keys(view) if sweep.by_keys else sweep.queries(view)
-        factor = sweep.constant(sweep.gain if name == "v" else call.params["scale"])
+        factor = sweep.constant(weights.gain if name == "v" else call.params["scale"])
         for i, row in sweep.own_rows():
             tiles.store(sums[name], target, i, row, factor)
     return sweep.launch()
-
-
-def _dropping(sweep: Sweep, i: str, j: str) -> Callable[[str], str]:
-    """Gives a value, or zero if dropout takes this cell."""
-    if sweep.seed is None:
-        return lambda value: value
-    kept = sweep.kept(i, j)
-    return lambda value: sweep.w.dialect.select(kept, value, sweep.w.zero(sweep.dtype))
 
 
 def _lowest(w: GpuWriter, dtype: DType) -> str:

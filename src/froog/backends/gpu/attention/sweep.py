@@ -64,12 +64,11 @@ class Sweep:
         window = self.params["window"]
         self.least = 0 if self.params["causal"] else 1 - window if window else None
         self.most = window - 1 if window else None
-        # Scores of 16-bit operands can afford one fused step from a product to a power of two.
+        # For 16-bit operands the scale can be left to `Weights`, which rounds a little more.
         is_added = self.mask is not None and self.mask.view.storage.dtype != dtypes.boolean
         is_quick = w.dialect.has_quick_functions and is_half(q.storage.dtype)
-        self.in_bits = is_quick and not is_added and self.params["scale"] > 0
+        self.scales = is_added or not is_quick or self.params["scale"] <= 0
         self._staged: dict[str, Callable[[str], str]] = {}  # shared arrays, and how to read a query's cell
-        self.seed = self.per_query(self.pieces["seeds"], 0) if "seeds" in self.pieces else None
 
     def queries(self, view: View, batch: str = "") -> Rows:
         return Rows(self.w, view, batch or self.batch, self.head, self.share, self.query_count)
@@ -132,47 +131,11 @@ class Sweep:
             self._apply_rules(products[0])
             yield products
 
-    @property
-    def unit(self) -> float:
-        """Of peaks and other exponents. With `in_bits` their base is two, and scores stay unscaled."""
-        return math.log2(math.e) if self.in_bits else 1.0
-
-    def exponent(self, score: str) -> str:
-        return f"{score} * {self.constant(self.params['scale'] * self.unit)}" if self.in_bits else score
-
-    def weight(self, score: str, *shifts: str) -> str:
-        """The power of the score's exponent less the shifts."""
-        if self.in_bits:
-            score, shifts = (
-                f"fmaf({score}, {self.constant(self.params['scale'] * self.unit)}, -{shifts[0]})",
-                (),
-            )
-        return self.power(" - ".join([score, *shifts]))
-
-    def power(self, exponent: str) -> str:
-        return (
-            self.w.number(f"quick_exp2({exponent})", self.dtype)
-            if self.in_bits
-            else exp(self.w, exponent, self.dtype)
-        )
-
-    def kept(self, i: str, j: str) -> str:
-        """Whether dropout keeps a weight. This is the composite's draw."""
-        assert self.seed
-        w, word = self.w, dtypes.uint32
-        seed, key = (
-            w.dialect.convert(x, dtypes.int32, word) for x in (self.seed(i, j), self._place(i, j)[1])
-        )
-        x = w.number(f"{seed} + {key} * {self.constant(0x9E3779B9, word)}", word)
-        for shift, factor in (16, 0x7FEB352D), (15, 0x846CA68B):
-            x = w.number(f"({x} ^ ({x} >> {shift}u)) * {self.constant(factor, word)}", word)
-        limit = math.ceil((1 - self.params["dropout"]) * 2**24)
-        return w.number(f"({x} >> 8u) < {limit}u", dtypes.boolean)
-
-    @property
-    def gain(self) -> float:
-        """Makes up for the weights that dropout took."""
-        return 1 / (1 - self.params["dropout"]) if self.seed and self.params["dropout"] < 1 else 1.0
+    def place(self, i: str, j: str) -> tuple[str, str]:
+        """A cell's query and key."""
+        own = self.w.let(f"{self.top} + {self.tiles.row(i)}")
+        other = self.w.let(f"{self.block} + {self.tiles.column(j)}")
+        return (other, own) if self.by_keys else (own, other)
 
     def launch(self) -> Launch:
         return self.tiles.launch(self.groups)
@@ -194,12 +157,6 @@ class Sweep:
     def _position(self, query: str) -> str:
         """Among the keys."""
         return f"(({query}) / {self.share} + {self.offset})"
-
-    def _place(self, i: str, j: str) -> tuple[str, str]:
-        """A cell's query and key."""
-        own = self.w.let(f"{self.top} + {self.tiles.row(i)}")
-        other = self.w.let(f"{self.block} + {self.tiles.column(j)}")
-        return (other, own) if self.by_keys else (own, other)
 
     def _range(self) -> tuple[str, str]:
         """The rows of the other side that lengths and positions let this work group see."""
@@ -248,7 +205,7 @@ class Sweep:
 
     def _apply_rules(self, scores: str) -> None:
         w, tiles = self.w, self.tiles
-        for i in () if self.in_bits else tiles.each_row():
+        for i in tiles.each_row() if self.scales else ():
             for j in tiles.each_column():
                 w.write(f"{tiles.cell(scores, i, j)} *= {self.constant(self.params['scale'])};")
         own, other = (self.top, f"{self.top} + {tiles.own - 1}"), (self.block, f"{self.block} + {SPAN - 1}")
@@ -258,7 +215,7 @@ class Sweep:
         with w.block(f"if (!({' & '.join(is_plain)}))"):
             for i in tiles.each_row():
                 for j in tiles.each_column():
-                    self._hide(tiles.cell(scores, i, j), *self._place(i, j))
+                    self._hide(tiles.cell(scores, i, j), *self.place(i, j))
 
     def _hide(self, score: str, query: str, key: str) -> None:
         w, visible = self.w, self._visible([query], [key])
@@ -271,11 +228,6 @@ class Sweep:
                 w.write(f"{score} += {cell};")
         is_visible = w.number(" & ".join(visible), dtypes.boolean)
         w.write(f"{score} = {w.dialect.select(is_visible, score, self.constant(-math.inf))};")
-
-
-def exp(w: GpuWriter, exponent: str, dtype: DType) -> str:
-    is_quick = w.dialect.has_quick_functions and dtype == dtypes.float32
-    return w.number(f"{'quick_exp' if is_quick else w.dialect.function('exp', dtype)}({exponent})", dtype)
 
 
 def _pieces(call: Call) -> dict[str, View]:
