@@ -15,6 +15,7 @@ from froog.compiler.plan import Kernel, Storage, Store
 from froog.compiler.render import combined
 
 _MOST_CELLS = 24  # of a row, for one thread
+_RESIDENT_CELLS = 32  # of one thread from each of the work groups that share a unit
 _MOST_ROWS = 256  # for one thread: a longer chain of float32 additions would drift
 
 
@@ -25,7 +26,7 @@ def with_column_sums(kernel: Kernel, target: Target, width: int) -> list[Launch]
     teams = Teams(kernel.size // length, steps, target.threads, min(size, target.threads), along=width)
     cells = ceil_div(steps, teams.size) * width
     assert cells <= _MOST_CELLS
-    resident = min(_MOST_CELLS // cells, 4)  # fewer cells leave registers for more work groups
+    resident = min(_RESIDENT_CELLS // cells, 4)  # fewer cells leave registers for more work groups
     groups = max(min(teams.groups, resident * target.units), ceil_div(teams.groups, _MOST_ROWS))
 
     f, partials, totals, last = Formulas(), {}, [], None
