@@ -172,6 +172,14 @@ def test_numpy_arguments_keep_their_precision_until_they_meet_a_tensor():
     assert eager == jitted
 
 
+def test_arrays_of_bfloat16_and_of_text_are_arguments_too():
+    scaled = froog.jit(lambda x, words: ONE * x * len(words[0]))
+    array, words = np.ones(1, froog.bfloat16), np.array(["ab"])
+    assert scaled(array, words).item() == 2
+    array[:], words[:] = 3, "a"
+    assert scaled(array, words).item() == 3
+
+
 def test_an_update_of_a_numpy_argument_reaches_the_array():
     array, bump = np.zeros(2, np.float32), froog.jit(lambda x: x.__iadd__(1))
     bump(array), bump(array)

@@ -36,7 +36,7 @@ class Arguments:
         key, first, self.late = [self.structure, context.recording, context.autocast], dict[int, int](), []
         for number, leaf in enumerate(self.given):
             alias, from_numpy = first.setdefault(id(leaf), number), isinstance(leaf, np.ndarray)
-            if from_numpy and (leaf.dtype.kind in "biufc" or leaf.dtype == dtypes.bfloat16):
+            if from_numpy and (leaf.dtype.kind in "biufc" or leaf.dtype.name == "bfloat16"):
                 dtype = dtypes.as_dtype(leaf.dtype)
                 dtype = dtype if has_doubles else dtypes.SINGLE.get(dtype, dtype)
                 self.are_converted |= dtype != leaf.dtype

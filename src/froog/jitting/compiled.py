@@ -59,7 +59,7 @@ class Compiled:
 
     def rest(self) -> None:
         """Another program runs now. One for a passing size lets go of the memory for its results."""
-        for spare in self.spares if self.program.cold else ():
+        for spare in self.spares if self.member.cold else ():
             spare.newer = spare.older = None
 
     def run(self, inputs: Sequence[Buffer]) -> list[Buffer]:

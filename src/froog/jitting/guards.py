@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable
 from itertools import chain
 from operator import is_
+from typing import Any
 
 from froog.jitting.places import MISSING, Place, same
 from froog.jitting.watched import Watched
 
+_Probe = tuple[Callable[[], Any], Any, str]  # with the value that it must give, and its name
 _BORDER = (MISSING,)  # between two containers, so that no item can pass from one to the next unseen
 
 
 class Guards:
     def __init__(self, places: list[Place]) -> None:
-        self.probes, self.counted_probes, self.containers, self.views = [], [], [], []
+        self.probes: list[_Probe] = []
+        self.counted_probes: list[_Probe] = []  # looked at only after an edit of a module or an optimizer
+        self.containers: list[Place] = []
+        self.views: list[Iterable[Any]] = []
         for place in places:
             if not place.is_counted and (views := place.way.views(place.owner)):
                 self.containers.append(place)

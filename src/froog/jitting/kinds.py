@@ -21,7 +21,7 @@ from froog.jitting.running import is_installed, is_library
 from froog.jitting.watched import Watched
 
 CELL = Member("cell_contents", vars(types.CellType)["cell_contents"])
-_VIEWS = (types.MappingProxyType, type({}.keys()), type({}.values()), type({}.items()))
+_VIEWS: tuple[type, ...] = (types.MappingProxyType, type({}.keys()), type({}.values()), type({}.items()))
 _PARTS = {
     types.MethodType: ("__self__", "__func__"),
     types.BuiltinMethodType: ("__self__",),
@@ -55,7 +55,7 @@ def is_open(owner: Any, name: str) -> bool:
 
 def can_be_replaced(value: Any) -> bool:
     """Whether its places say all about it, so that a program may serve another object with the same ones."""
-    kind = type(value)
+    kind: Any = type(value)
     if issubclass(kind, (Watched, type, threading.local)) or kind is types.FunctionType:
         return False
     if issubclass(kind, Tensor) or kind in (*lookups.KINDS, *CONTAINERS, types.SimpleNamespace):

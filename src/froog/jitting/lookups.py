@@ -28,7 +28,8 @@ class Lookups:
 
 def stand_in(container: Any, notice: Callable[[Way], None]) -> Lookups:
     """`notice` hears of each part of `container` just before it is used."""
-    kind = _class_for(type(container))
+    base: type = type(container)
+    kind = _class_for(base)
     lookups = kind.__new__(kind)
     lookups.original, lookups.notice = container, notice
     if isinstance(container, dict):

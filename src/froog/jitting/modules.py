@@ -8,7 +8,8 @@ from typing import Any
 
 
 def jitted_module(module: Any, jitted: Any) -> Any:
-    twin: Any = object.__new__(_twin_class(type(module)))
+    kind: type = type(module)
+    twin: Any = object.__new__(_twin_class(kind))
     object.__setattr__(twin, "__dict__", vars(module))
     object.__setattr__(twin, "_jitted", jitted)
     return twin

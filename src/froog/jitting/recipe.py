@@ -92,12 +92,13 @@ def _is_users(value: Any) -> bool:
 def _taken_apart(value: Any) -> tuple[Any, ...]:
     contents = Contents.of(value).read(value) if isinstance(value, CONTAINERS) else None
     table = table_of(value)
+    kind: type = type(value)
     state = (
         True if table is value else dict(table or {}),
-        [x.read(value) for x in slots_of(type(value))],
+        [x.read(value) for x in slots_of(kind)],
         contents,
     )
-    return _blank, (type(value),), state, None, None, _fill
+    return _blank, (kind,), state, None, None, _fill
 
 
 def _blank(kind: type) -> Any:
@@ -107,11 +108,12 @@ def _blank(kind: type) -> Any:
 
 def _fill(value: Any, state: tuple[Any, ...]) -> None:
     table, slots, contents = state
+    kind: type = type(value)
     if table is True:  # a dict that serves its items as attributes
         object.__setattr__(value, "__dict__", value)
     elif table:
         vars(value).update(table)
-    for way, part in zip(slots_of(type(value)), slots):
+    for way, part in zip(slots_of(kind), slots):
         way.write(value, part)
     if contents is not None:
         Contents.of(value).write(value, contents)

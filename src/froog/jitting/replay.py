@@ -226,7 +226,7 @@ class Replay:
             if self.backward and x.value in nodes:
                 tensor._own(nodes[x.value])
             if x.writes_grad:
-                tensor._grad = x.grad and self.tensor(x.grad, results[x.grad.number], _NO_HISTORY)
+                tensor._grad = self.tensor(x.grad, results[x.grad.number], _NO_HISTORY) if x.grad else None
                 tensor._observer = tensor._observer and ledger.UNUSED
             if x.stepped is not None:
                 tensor._observer = uses[x.stepped]

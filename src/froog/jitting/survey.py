@@ -147,8 +147,8 @@ class Survey:
         known.strings |= names.strings
         known.is_reflective |= names.is_reflective
         self._globals(names, space)
-        for module in names.imports:
-            self._import(importlib.util.resolve_name(module, space.get("__package__")))
+        for name in names.imports:
+            self._import(importlib.util.resolve_name(name, space.get("__package__")))
         for key in list(self._functions) if new & _INSIDES else [id(code)]:
             for function in self._functions.get(key, ()):
                 self._closure(function)
@@ -225,7 +225,8 @@ class Survey:
     def _wanted(self, owner: Any, name: str, keys: set[str]) -> set[str]:
         """The attributes that the code can reach: by name, by reflection, or through froog's methods."""
         wanted, table = keys & self.names.mentioned, table_of(owner)
-        own_names = own_names_of(type(owner))
+        kind: type = type(owner)
+        own_names = own_names_of(kind)
         if self.names.is_reflective and is_open(owner, name) or own_names and not self.lend:
             return {key for key in keys if key in wanted or not str(key).startswith("__")}
         if own_names:

@@ -26,7 +26,7 @@ class Watched(_WithAttributes):
         object.__delattr__(self, name)
 
     @property
-    def __dict__(self) -> dict[str, Any]:  # type: ignore[override]
+    def __dict__(self) -> dict[str, Any]:
         Watched._edits[0] += 1  # whoever asks for `vars(self)` may write into it
         return table_of_watched(self)
 
