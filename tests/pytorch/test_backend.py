@@ -13,7 +13,7 @@ from torch import nn
 from torch.nn import functional as F
 from torch.testing import assert_close
 
-from froog.pytorch import segment
+from froog.backends.family import Family
 
 pytestmark = pytest.mark.filterwarnings("error:.*froog")
 
@@ -71,7 +71,7 @@ def test_training_follows_pytorch_with_buffers_and_changing_sizes(where):
     ).double()  # fmt: skip
     ours = copy.deepcopy(eager)
     runs = [(run, torch.optim.SGD(run.parameters(), 0.1)) for run in (eager, compiled(ours))]
-    for batch in 4, 4, 5, 7, 4:
+    for batch in 4, 4, 5, 7, 9, 4:
         x, y = torch.randn(batch, 3, 8, 8).double(), torch.randint(4, (batch,))
         for run, optimizer in runs:
             optimizer.zero_grad()
@@ -87,7 +87,7 @@ def test_mutated_inputs_and_results_that_are_views(where):
         x[1:].mul_(2)
         y.copy_(x[0])
         count += (count << 2) >> 1
-        whole = x * torch.tensor([1.0, 2.0, 3.0]) + y
+        whole = x * torch.tensor([1.0, 2.0, 3.0], device=x.device) + y
         return x.T, whole, whole[0], x[:]
 
     _, (turned, whole, row, _) = check(function, torch.randn(4, 3), torch.randn(3), torch.tensor(3))
@@ -137,8 +137,8 @@ def test_two_forward_passes_before_one_backward_pass(where):
 
 
 def test_dropout_follows_pytorchs_seed_and_its_gradient_uses_the_same_draw(where):
-    function = compiled(lambda x: (F.dropout(x, 0.25), F.dropout2d(x, 0.5), torch.rand_like(x)))
-    x = torch.ones(8, 50, 5, 5, requires_grad=True)
+    function = compiled(lambda x: (F.dropout(x, 0.25), F.dropout1d(x, 0.5), torch.rand_like(x)))
+    x = torch.ones(8, 50, 25, requires_grad=True)
     torch.manual_seed(1)
     cells, channels, others = function(x)
     assert abs((cells == 0).float().mean() - 0.25) < 0.02 and abs((channels == 0).float().mean() - 0.5) < 0.1
@@ -149,10 +149,13 @@ def test_dropout_follows_pytorchs_seed_and_its_gradient_uses_the_same_draw(where
 
 
 def test_attention_stays_whole_with_masks_groups_and_dropout(where, monkeypatch):
-    seen, real = [], segment.compile_graph
-    monkeypatch.setattr(
-        segment, "compile_graph", lambda g, b: seen.extend(x.op.name for x in g.nodes) or real(g, b)
-    )
+    seen, build = [], Family.build
+
+    def noting(self, graph, backend):
+        seen.extend(node.op.name for node in graph.nodes)
+        return build(self, graph, backend)
+
+    monkeypatch.setattr(Family, "build", noting)
 
     def function(q, k, v, mask, bias):
         attend = F.scaled_dot_product_attention

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -48,7 +48,7 @@ def compile_module(module: fx.GraphModule, examples: Sequence[Any], frozen: bool
         return make_boxed_func(splitter.split(module, seen_by_user))
 
     def backward(module: fx.GraphModule, _: Any) -> Any:
-        return make_boxed_func(splitter.split(module))
+        return make_boxed_func(splitter.split(module, for_gradients=True))
 
     def inference(module: fx.GraphModule, _: Any) -> Any:
         weights = torch._guards.TracingContext.get().fw_metadata.static_input_indices if frozen else ()
@@ -65,8 +65,14 @@ def compile_module(module: fx.GraphModule, examples: Sequence[Any], frozen: bool
         compiled = compiler(module, examples)
 
     def run(*arguments: Any) -> Any:
-        with contextlib.suppress(IndexError):
+        try:
             return compiled(*arguments)
-        return module.forward(*arguments)  # for the error that the user knows; no input has changed yet
+        except IndexError as error:
+            ours = str(error)
+        results = module.forward(*arguments)  # raises the error that the user knows; no input has changed yet
+        warnings.warn(
+            f"froog refused an index that PyTorch takes, so PyTorch ran this call: {ours}", stacklevel=2
+        )
+        return results
 
     return run

@@ -6,6 +6,7 @@ alive, and costs nothing for the hundreds of weights that stay where they were.
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import ctypes
 import functools
@@ -18,25 +19,26 @@ import numpy as np
 import torch
 
 from froog.backends.cpu import native
+from froog.backends.gpu.memory import span
 from froog.compiler.interface import DeviceBuffer
-from froog.compiler.plan import View
+from froog.compiler.views import strides_of
 from froog.core import devices
 from froog.core.shapes import Buffer, Shape
 from froog.core.tensor import wrap
 from froog.functions import exchange
 from froog.jitting.sharing import Spare
 from froog.pytorch.operators import as_dtype
+from froog.transforms.graph import Node
 
 Maker = Callable[[], tuple[torch.Tensor, Buffer]]  # room for a result, as each library sees it
 
 
-def _array_at(tensor: torch.Tensor, view: View) -> np.ndarray:
-    dtype = view.storage.dtype
-    cells = 1 + sum((size - 1) * stride for size, stride in zip(view.shape, view.strides))
-    memory = (
-        (ctypes.c_char * (cells * dtype.itemsize)).from_address(tensor.data_ptr()) if tensor.numel() else None
+def _array_at(tensor: torch.Tensor, like: Node) -> np.ndarray:
+    strides, size = strides_of(like), like.dtype.itemsize
+    memory = (ctypes.c_char * (len(span(like.shape, strides)) * size)).from_address(tensor.data_ptr())
+    return np.ndarray(
+        like.shape, like.dtype, memory if like.size else None, 0, [step * size for step in strides]
     )
-    return np.ndarray(view.shape, dtype, memory, 0, [stride * dtype.itemsize for stride in view.strides])
 
 
 class Cpu:
@@ -44,10 +46,10 @@ class Cpu:
         self.backend: Any = devices.get("cpu")
         native.borrow_threads(ctypes.CDLL(torch._C.__file__))
 
-    def borrow(self, tensor: torch.Tensor, view: View) -> Buffer:
-        return _array_at(tensor, view)
+    def borrow(self, tensor: torch.Tensor, like: Node) -> Buffer:
+        return _array_at(tensor, like)
 
-    def maker(self, shape: Shape, strides: Shape, dtype: torch.dtype) -> Maker:
+    def maker(self, shape: Shape, strides: Shape, dtype: torch.dtype, is_public: bool) -> Maker:
         """Results go out by DLPack. Their memory is used again once PyTorch lets go: new pages are slow."""
         empty = functools.partial(self.backend.empty, shape, as_dtype(dtype), strides)
         spare = Spare(empty, operator.attrgetter("base"))
@@ -73,21 +75,33 @@ class Cuda:
         self.device = device
         self.backend: Any = devices.get(f"cuda:{device.index}")
 
-    def borrow(self, tensor: torch.Tensor, view: View) -> Buffer:
+    def borrow(self, tensor: torch.Tensor, like: Node) -> Buffer:
         if not tensor.is_cuda:  # a single number
-            return _array_at(tensor, view)
+            return _array_at(tensor, like)
         return DeviceBuffer(
-            self.backend, _Address(tensor.data_ptr()), view.shape, view.storage.dtype, view.strides
+            self.backend, _Address(tensor.data_ptr()), like.shape, like.dtype, strides_of(like)
         )
 
-    def maker(self, shape: Shape, strides: Shape, dtype: torch.dtype) -> Maker:
-        ours = as_dtype(dtype)
+    def maker(self, shape: Shape, strides: Shape, dtype: torch.dtype, is_public: bool) -> Maker:
+        """A CUDA graph holds addresses, so we use a result's memory again once PyTorch lets go.
 
-        def make() -> tuple[torch.Tensor, Buffer]:
+        But only the allocator knows whether the user has other streams at work on a public result.
+        """
+        ours, kept = as_dtype(dtype), collections.deque[Any](maxlen=2)
+
+        def new() -> tuple[torch.Tensor, Buffer]:
             tensor = torch.empty_strided(shape, strides, dtype=dtype, device=self.device)
             return tensor, DeviceBuffer(self.backend, _Address(tensor.data_ptr()), shape, ours, strides)
 
-        return make
+        def reused() -> tuple[torch.Tensor, Buffer]:
+            for tensor, buffer, storage in kept:
+                if torch._C._storage_Use_Count(storage._cdata) == 2:  # this tensor, and this storage object
+                    return tensor.detach(), buffer
+            tensor, buffer = new()
+            kept.append((tensor, buffer, tensor.untyped_storage()))
+            return tensor.detach(), buffer
+
+        return new if is_public else reused
 
     @contextlib.contextmanager
     def in_turn(self) -> Iterator[None]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -24,7 +25,10 @@ _library.define("dropout(Tensor x, Tensor key, float p) -> Tensor")
 
 
 def _dropout(x: froog.Tensor, key: froog.Tensor, p: float) -> froog.Tensor:
-    return composites.dropped(wide(x), composites.Rules(1.0, dropout=p, key=key.astype(froog.uint32)))
+    rows = wide(x).reshape((1, 1, math.prod(x.shape[:-1]), math.prod(x.shape[-1:])))
+    return composites.dropped(rows, composites.Rules(1.0, dropout=p, key=key.astype(froog.uint32))).reshape(
+        x.shape
+    )
 
 
 def _on_composite(composite: Callable[..., Any]) -> Callable[..., Any]:

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import fx
 
-from froog.compiler.pipeline import compile_graph
+from froog.backends.family import Family
 from froog.core import dtypes
 from froog.core import primitives as P
 from froog.core.dispatch import using
@@ -21,16 +21,19 @@ from froog.core.tensor import Tensor, wrap
 from froog.pytorch import memory
 from froog.pytorch.operators import apply, as_dtype, hint
 from froog.support import strides as S
-from froog.transforms.graph import Graph
+from froog.transforms.graph import Graph, Node
 from froog.transforms.tracing import Tracer
 
 _MOST_PROGRAMS = 16
 _KEYS_PER_DRAW = 4  # as many as a normal draw in float64 takes
-_SHAPE, _VERSION = operator.attrgetter("shape"), operator.attrgetter("_version")
+_SHAPE = operator.attrgetter("shape")
 
 
 class Segment(torch.nn.Module):
-    """Outputs that are `exact` get the strides that PyTorch expects, and the others those that suit us."""
+    """Outputs that are `exact` get the strides that PyTorch expects, and the others those that suit us.
+
+    The user's own code gets hold of those that are `public`. `frozen` inputs are prepared once.
+    """
 
     def __init__(
         self,
@@ -38,13 +41,17 @@ class Segment(torch.nn.Module):
         body: list[fx.Node],
         outputs: list[fx.Node],
         exact: Collection[fx.Node],
+        public: Collection[fx.Node],
         frozen: Collection[fx.Node],
     ) -> None:
         super().__init__()
-        self.inputs, self.body, self.outputs, self.exact = inputs, body, outputs, exact
+        self.inputs, self.body, self.outputs, self.exact, self.public = inputs, body, outputs, exact, public
         self.is_tensor = [isinstance(x.meta["val"], torch.Tensor) for x in inputs]
         self.frozen = [i for i, x in enumerate(self.tensors_among(inputs)) if x in frozen]
         self.memory = memory.of(outputs[0].meta["val"].device)
+        self.family = Family()
+        self.weights: list[Buffer] = []  # the frozen inputs, which the family knows by identity
+        self._weights_seen: tuple[list[Any], list[torch.Tensor]] = [], []
         self.programs: dict[Any, _Program] = {}  # the latest last
         self.lock = threading.Lock()
 
@@ -56,7 +63,19 @@ class Segment(torch.nn.Module):
         numbers = [x for x, is_tensor in zip(arguments, self.is_tensor) if not is_tensor]
         key = (*numbers, *map(_SHAPE, tensors), *map(torch.Tensor.stride, tensors))
         with self.lock:
-            return self._program(key, arguments).run(tensors)
+            program = self._program(key, arguments)
+            self._notice_updates(tensors, program.inputs)
+            return program.run(tensors, self.weights)
+
+    def _notice_updates(self, tensors: list[torch.Tensor], inputs: list[Node]) -> None:
+        weights = [tensors[slot] for slot in self.frozen]
+        state = [(x.data_ptr(), x.is_inference() or x._version) for x in weights]
+        if state != self._weights_seen[0]:
+            self._weights_seen = (
+                state,
+                [x.detach() for x in weights],
+            )  # so that no other tensor gets the address
+            self.weights = [self.memory.borrow(tensors[slot], inputs[slot]) for slot in self.frozen]
 
     def _program(self, key: Any, arguments: Sequence[Any]) -> _Program:
         program = self.programs.pop(key, None)
@@ -123,13 +142,11 @@ def _trace(segment: Segment, arguments: Sequence[Any], orders: dict[fx.Node, Sha
 class _Program:
     def __init__(self, segment: Segment, arguments: Sequence[Any]) -> None:
         self.memory, self.frozen, backend = segment.memory, segment.frozen, segment.memory.backend
-        outputs = sorted(
-            segment.outputs, key=segment.exact.__contains__
-        )  # the compiler takes free ones first
+        # The compiler takes the free ones first.
+        outputs = sorted(segment.outputs, key=segment.exact.__contains__)
         orders = {x: _expected_order(x.meta["val"]) for x in outputs}
         graph, tracer = _trace(segment, arguments, orders)
-        self.plan = compile_graph(graph, backend)
-        self.program = backend.build(self.plan)
+        self.inputs, self.program = graph.inputs, segment.family.build(graph, backend)
 
         self.buffers: list[Any] = [None] * len(graph.inputs)
         for slot, array in tracer.constants.items():
@@ -137,27 +154,28 @@ class _Program:
         self.producers = tracer.producers
         self.addresses: list[int | None] = [None] * sum(segment.is_tensor)
         self.prepared: Any = None
-        self.results = []  # the shape, strides and dtype of each
-        for view, (node, order) in zip(self.plan.outputs, orders.items()):
+        self.results = []  # what a maker needs to know of each
+        for view, (node, order) in zip(self.program.plan.outputs, orders.items()):
             shape, strides = (tuple(x[axis] for axis in _undo(order)) for x in (view.shape, view.strides))
-            self.results.append((shape, strides, node.meta["val"].dtype))
-        self.makers: list[Callable[[], tuple[torch.Tensor, Buffer]]] = []
+            self.results.append((shape, strides, node.meta["val"].dtype, node in segment.public))
+        self.makers: list[memory.Maker] = []
         self.places = [outputs.index(x) for x in segment.outputs]
 
-    def run(self, tensors: list[torch.Tensor]) -> list[torch.Tensor]:
+    def run(self, tensors: list[torch.Tensor], weights: list[Buffer]) -> list[torch.Tensor]:
         if (addresses := [*map(torch.Tensor.data_ptr, tensors)]) != self.addresses:
             for slot, (new, old) in enumerate(zip(addresses, self.addresses)):
                 if new != old:
-                    self.buffers[slot] = self.memory.borrow(tensors[slot], self.plan.inputs[slot])
-            self.addresses = [*addresses]
+                    self.buffers[slot] = self.memory.borrow(tensors[slot], self.inputs[slot])
+            self.addresses = addresses
+        for slot, weight in zip(self.frozen, weights):
+            self.buffers[slot] = weight
         for slot, make in self.producers.items():
             self.buffers[slot] = make()
         self.makers = self.makers or [self.memory.maker(*result) for result in self.results]
         made = [make() for make in self.makers]
         buffers = self.buffers + [buffer for _, buffer in made]
-        weights = [(addresses[slot], _VERSION(tensors[slot])) for slot in self.frozen]
         with self.memory.in_turn():
-            if weights != self.prepared:
+            if weights is not self.prepared:
                 self.prepared = None
                 self.program.prepare(buffers)
                 self.prepared = weights

@@ -35,7 +35,11 @@ class Splitter:
         return all(sides[node] != PYTORCH for node in graph.nodes if node.op == "call_function")
 
     def split(
-        self, module: fx.GraphModule, seen_by_user: int | None = None, frozen: Collection[int] = ()
+        self,
+        module: fx.GraphModule,
+        seen_by_user: int | None = None,
+        frozen: Collection[int] = (),
+        for_gradients: bool = False,
     ) -> Callable[..., Any]:
         """Outputs after the first `seen_by_user` may have any strides. `frozen` numbers some inputs."""
         nodes, sides = list(module.graph.nodes), self._sides(module.graph)
@@ -51,6 +55,7 @@ class Splitter:
         }
         crossing = outside.union(*({x for x in needs[stage] if stages[x] < stage} for stage in members))
 
+        weights = {nodes[i] for i in frozen}
         graph, new = fx.Graph(), {}
         for stage, own in members.items():
             ours = {x for x in own if sides[x] == FROOG}
@@ -58,7 +63,7 @@ class Splitter:
                 inside = ours | {x for x in needs[stage] if sides[x] == EITHER}
                 inputs = [x for x in nodes if x in needs[stage] and x not in inside]
                 body = [x for x in nodes if x in inside]
-                segment = Segment(inputs, body, outputs, exact, {nodes[i] for i in frozen})
+                segment = Segment(inputs, body, outputs, exact, () if for_gradients else exact, weights)
                 module.add_module(f"segment_{stage}", segment)
                 call = graph.call_module(f"segment_{stage}", tuple(new[x] for x in inputs))
                 new |= {x: graph.call_function(operator.getitem, (call, i)) for i, x in enumerate(outputs)}

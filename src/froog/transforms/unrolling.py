@@ -12,7 +12,7 @@ from froog.support import callers
 from froog.transforms.graph import Node
 
 _MOST_ROUNDS = 150
-_OVER_WEIGHTS = tuple(callers.PACKAGE + folder + os.sep for folder in ("optim", "distributed"))
+_OVER_WEIGHTS = tuple(callers.PACKAGE + folder + os.sep for folder in ("optim", "distributed", "pytorch"))
 
 
 class Unrolling:
