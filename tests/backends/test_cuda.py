@@ -161,7 +161,7 @@ def test_an_optimizer_is_one_kernel_as_far_as_its_arguments_fit(count, kernels):
             step()
         results.append(np.concatenate([weight.numpy().ravel() for weight in weights]))
     np.testing.assert_allclose(*results, rtol=1e-5, atol=1e-6)
-    assert len(step._programs.last.program.operations) == kernels
+    assert len(step._programs.last.program.code.program.operations) == kernels
 
 
 def test_running_casts_first_costs_little_memory():
@@ -182,7 +182,7 @@ def test_the_pieces_of_a_concatenation_share_a_launch():
     parts = [normal(rows, 24) for rows in (5, 40, 9)]
     join = froog.jit(lambda *parts: froog.concat([x * 2 for x in parts])[::-1] + 1)
     np.testing.assert_array_equal(join(*map(on_gpu, parts)).numpy(), np.concatenate(parts)[::-1] * 2 + 1)
-    assert len(join._programs.last.program.operations) == 2
+    assert len(join._programs.last.program.code.program.operations) == 2
 
 
 def test_kernels_that_depend_on_each_other_stay_apart():

@@ -88,5 +88,5 @@ def test_small_independent_kernels_share_a_launch_on_a_gpu(device):
     for result, wanted in zip((*found, cache), (y + 1, np.abs(y[:7]), expected)):
         np.testing.assert_array_equal(result.numpy(), wanted)
     if device != "cpu":
-        program = step._programs.last.program
+        program = step._programs.last.program.code.program
         assert max(len(work.steps) for work in getattr(program, "usual", program).work) >= 3

@@ -34,6 +34,7 @@ class Builder:
         self.nodes: list[Node] = []
         self._known: dict[Any, Node] = {}
         self._line = ""
+        self.is_rewriting = False  # rules must not undo what the back end asks for
 
     def add(self, node: Node) -> Node:
         self._line = node.line = node.line or self._line
@@ -45,7 +46,9 @@ class Builder:
         if key not in self._known:
             simpler = _fold(self, node) or _RULES.get(node.op, lambda *_: None)(self, node)
             if simpler is None and node.is_call:
+                outer, self.is_rewriting = self.is_rewriting, True
                 simpler = self.rewrite(node, self)
+                self.is_rewriting = outer
             if simpler is None:
                 self.nodes.append(node)
             self._known[key] = simpler or node
@@ -192,7 +195,7 @@ def _scatter(build: Builder, node: Node) -> Node | None:
 def _conv(build: Builder, node: Node) -> Node | None:
     """A border of zeros, as some models add for uneven "same" padding, is the convolution's own padding."""
     x, weight = node.inputs
-    if x.op is not P.pad or x.params["value"] or {*x.params["steps"]} != {1}:
+    if build.is_rewriting or x.op is not P.pad or x.params["value"] or {*x.params["steps"]} != {1}:
         return None
     (inner,) = x.inputs
     sides = zip(node.params["padding"], x.params["starts"][2:], x.shape[2:], inner.shape[2:])
