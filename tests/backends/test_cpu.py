@@ -183,6 +183,17 @@ def test_weights_of_16_bits_are_read_as_they_are_stored(seed, dtype, any_threads
     np.testing.assert_array_equal(narrow.numpy(), (x @ w).astype(dtype), strict=True)
 
 
+@pytest.mark.parametrize("shape", [(5, 11), (40, 197), (33, 6, 17)])
+def test_a_masked_softmax_computes_each_exponential_once(shape):
+    x, mask = np.random.randn(*shape).astype(np.float32), np.random.rand(*shape[1:]) < 0.7
+    axes = tuple(range(1, len(shape)))
+    softmax = froog.jit(lambda x, mask: froog.softmax(froog.where(mask, x / 3, -np.inf), axes))
+    weights = np.exp(x / 3) * mask
+    found = softmax(*map(froog.asarray, (x, mask))).numpy()
+    np.testing.assert_allclose(found, weights / weights.sum(axes, keepdims=True), rtol=1e-5)
+    assert "kept1" in softmax.source() and "kept2" not in softmax.source()
+
+
 @pytest.mark.parametrize("axes", [(0, 1, 3, 2), (0, 2, 3, 1), (3, 1, 0, 2), (2, 3, 1, 0)])
 def test_transposes_with_ragged_blocks(axes, mode):
     x = np.random.default_rng(0).standard_normal((3, 70, 19, 131), np.float32)

@@ -213,9 +213,11 @@ def test_products_that_share_an_input_become_one(bias, has_epilogues, device, mo
     assert sum(isinstance(x, Call) for x in infer._programs.last.plan.steps) == 1
 
 
-def test_the_gradient_of_three_slices_is_one_concat():
+@pytest.mark.parametrize("cuts", [np.s_[5:, :2, 2:5], np.s_[1::3, ::3, 2::3]])
+def test_the_gradient_of_three_slices_is_one_concat(cuts):
     def loss(x):
-        return (x[:, 5:].exp().sum(1) * x[:, :2].sin().sum(1) * x[:, 2:5].cos().sum(1)).sum()
+        a, b, c = (x[:, cut] for cut in cuts)
+        return (a.exp().sum(1) * b.sin().sum(1) * c.cos().sum(1)).sum()
 
     x, jitted = Tensor.randn(4, 9), froog.jit(froog.grad(loss))
     np.testing.assert_allclose(jitted(x).numpy(), froog.grad(loss)(x).numpy(), rtol=1e-4, atol=1e-5)

@@ -158,21 +158,25 @@ def _concat(build: Builder, node: Node) -> Node | None:
 
 
 def _add(build: Builder, node: Node) -> Node | None:
-    """The gradient of cutting a tensor in three, as into queries, keys and values, is a concat."""
+    """The gradient of cutting a tensor up, as into queries, keys and values, is a concat."""
     terms = [term for x in node.inputs for term in (x.inputs if x.op is P.add else [x])]
-    if len(terms) < 3 or any(
-        x.op is not P.pad or x.params["value"] or {*x.params["steps"]} != {1} for x in terms
-    ):
+    if any(x.op is not P.pad or x.params["value"] for x in terms):
         return None
     terms.sort(key=lambda pad: pad.params["starts"])
     parts = [pad.inputs[0] for pad in terms]
     cut = {axis for part in parts for axis, size in enumerate(part.shape) if size != node.shape[axis]}
-    if len(cut) != 1:
+    if len(cut) != 1 or any(step < 0 for pad in terms for step in pad.params["steps"]):
         return None
-    (axis,) = cut
-    edges = [*itertools.accumulate((part.shape[axis] for part in parts), initial=0)]
-    covers = edges == [*(pad.params["starts"][axis] for pad in terms), node.shape[axis]]
-    return build.op(P.concat, *parts, axis=axis) if covers else None
+    (axis,), count = cut, len(terms)
+    starts, steps = ([pad.params[name][axis] for pad in terms] for name in ("starts", "steps"))
+    *edges, end = itertools.accumulate((part.shape[axis] for part in parts), initial=0)
+    if (starts, steps, end) == (edges, [1] * count, node.shape[axis]):
+        return build.op(P.concat, *parts, axis=axis)
+    if (starts, steps, end) != ([*range(count)], [count] * count, node.shape[axis]) or end % count:
+        return None
+    shape = (*node.shape[:axis], end // count, 1, *node.shape[axis + 1 :])  # the parts take turns
+    turns = build.op(P.concat, *(build.op(P.reshape, x, shape=shape) for x in parts), axis=axis + 1)
+    return build.op(P.reshape, turns, shape=node.shape)
 
 
 def _scatter(build: Builder, node: Node) -> Node | None:

@@ -6,6 +6,7 @@ import math
 from contextlib import ExitStack
 from typing import Any
 
+from froog.backends.cpu.keeping import kept_between_walks
 from froog.backends.cpu.native import Launch
 from froog.backends.cpu.remembered import remembered
 from froog.compiler.index import Atom, digit, position
@@ -32,6 +33,11 @@ class C(Dialect):
     def sigmoid(self, x: str, dtype: DType) -> str:
         return f"sigmoid_float32({x})" if dtype.itemsize < 8 else super().sigmoid(x, dtype)
 
+    def convert(self, text: str, source: DType, target: DType) -> str:
+        if source.kind == "b" and is_float(target):  # GCC would make a branch of the plain cast
+            return f"blend_{self.type(target)}({text}, 1, 0)"
+        return super().convert(text, source, target)
+
     def arithmetic(self, op: str, args: list[str], dtype: DType) -> str:
         if op == "where":
             return f"blend_{self.type(dtype)}({', '.join(args)})"
@@ -46,6 +52,14 @@ class _Function(Writer):
     def __init__(self, kernel: Kernel, loops: list[Atom], generic: bool) -> None:
         super().__init__(C(), {loop: f"i{number}" for number, loop in enumerate(loops)}, generic)
         self.kernel, self.expressions = kernel, kernel.expressions()
+
+    def widest(self, most: int) -> int:
+        """The cells that a step must take, up to `most`, for the narrowest type to fill a vector."""
+        along = [x for x in self.expressions if x.op == "load" and x.index and digits_in(x.index)]
+        narrowest = min(x.dtype.itemsize for x in (*along, *self.kernel.writes()))
+        return max(
+            n for n in (_LANES, 2 * _LANES, 4 * _LANES) if n == _LANES or n <= min(most, 64 // narrowest)
+        )
 
     def offset(self, number: int) -> str:
         return self.argument(number) if number > 32 else self.size(number)
@@ -199,7 +213,7 @@ def epilogue(kernel: Kernel, columns: int, dtype: DType) -> Launch:
 def _epilogue(kernel: Kernel, columns: int, dtype: DType) -> list[Launch]:
     down, across = digit(columns, kernel.size // columns), digit(1, columns)
     f = _Epilogue(kernel, [down, across], generic=True)
-    i, j = f.loops[down], f.loops[across]
+    i, j, lanes = f.loops[down], f.loops[across], f.widest(64)
 
     def each_row() -> ExitStack:
         stack = f.counted(i, "row", "row + rows")
@@ -214,13 +228,13 @@ def _epilogue(kernel: Kernel, columns: int, dtype: DType) -> list[Launch]:
 
     # Rows are short, so the ragged end gets loops of its own: then a row starts without any preparation.
     f.hoist([down, across])
-    f.write(f"const int64_t ragged = column + columns / {_LANES} * {_LANES};")
+    f.write(f"const int64_t ragged = column + columns / {lanes} * {lanes};")
     with f.block("if (ragged > column)"), each_row():
         f.write("int64_t at = column;")
-        with f.block("do"), f.counted("lane", 0, _LANES, vectorised=True):
+        with f.block("do"), f.counted("lane", 0, lanes, vectorised=True):
             f.write(f"const int64_t {j} = at + lane;")
             finish_cell()
-        f.write(f"while ((at += {_LANES}) < ragged);")
+        f.write(f"while ((at += {lanes}) < ragged);")
     f.write("const int64_t end = column + columns;")
     with f.block("if (ragged < end)"), each_row(), f.counted(j, "ragged", "end", vectorised=True):
         finish_cell()
@@ -253,7 +267,8 @@ class _Rows(_Function):
         }
         self.counters = [(self.loops[loop], loop.size) for loop in loops[:-1] if loop not in self.reduced]
         if self.along:
-            self.lanes = _LANES if kernel.kind == "reduce" and (generic or self.inner.size >= _LANES) else 1
+            has_lanes = kernel.kind == "reduce" and (generic or self.inner.size >= _LANES)
+            self.lanes = self.widest(_LANES if generic else self.inner.size) if has_lanes else 1
         else:
             # Tall ones are shared out by parts instead, so that each thread reads memory front to back.
             widest = _COLUMN_BLOCK * (8 if kernel.kind == "reduce" and kernel.row_length >= 512 else 1)
@@ -263,6 +278,7 @@ class _Rows(_Function):
             )
         self.is_cheap = not any(x.op in _OWN_FUNCTIONS for x in self.expressions)
         self.tasks = math.prod(count for _, count in self.counters)
+        self.kept = kept_between_walks(kernel)
         self.parts = 1
         if kernel.kind == "reduce" and kernel.stages == 1:
             parts = max(1, min(_MOST_PARTS // self.tasks, kernel.size // self.tasks // _PART))
@@ -315,6 +331,12 @@ class _Rows(_Function):
 
     def body(self, stage: int, lane: str) -> None:
         totals = self.of_stage(stage)
+        for number, (expr, walk) in enumerate(self.kept.items()):
+            cell = f"kept{number}[{self.index(position(self.kernel.row_length))}]"
+            if walk == stage:
+                self.write(f"{cell} = {self.value(expr)};")
+            elif walk < stage:
+                self.names[expr] = cell
         for total in totals:
             self.add(total, lane, self.value(total.args[0]))
         if self.kernel.kind == "scan":
@@ -331,6 +353,10 @@ class _Rows(_Function):
         return f"(({self.dialect.type(self.wide(total))} *)((int64_t *)job->shared + {place}))[lane]"
 
     def walk(self) -> Launch:
+        pitch = math.ceil(self.kernel.row_length / _LANES) * _LANES * 8  # bytes
+        for number, expr in enumerate(self.kept):
+            start = f"(char *)scratch + {self.argument(number * pitch)}"
+            self.write(f"{self.dialect.type(expr.dtype)} *restrict kept{number} = (void *)({start});")
         with self.counted("task", "begin", "end"):
             tasks = self.decode(self.counters + [("part", self.parts)] * (self.parts > 1))
             bounds: dict[Atom, tuple[object, object]] = {
@@ -352,7 +378,9 @@ class _Rows(_Function):
                 with self.counted("lane", 0, 1) if self.along else self.each_lane(first, last):
                     self.end_of_row()
         lanes = 1 if self.along else self.lanes
-        return self.finish_task(tasks, shared=tasks * len(self.totals) * lanes * 8 if self.parts > 1 else 0)
+        launch = self.finish_task(tasks, shared=tasks * len(self.totals) * lanes * 8 if self.parts > 1 else 0)
+        launch.scratch = len(self.kept) * pitch
+        return launch
 
     def innermost(self, stage: int, first: object, last: object) -> None:
         self.hoist([self.inner])
@@ -365,17 +393,17 @@ class _Rows(_Function):
         else:
             with self.block():
                 self.write(f"int64_t at = {first};")
-                whole_vectors = self.block(f"for (; at + {_LANES} <= {last}; at += {_LANES})")
-                with whole_vectors, self.counted("lane", 0, _LANES, vectorised=True):
+                whole_vectors = self.block(f"for (; at + {self.lanes} <= {last}; at += {self.lanes})")
+                with whole_vectors, self.counted("lane", 0, self.lanes, vectorised=True):
                     self.write(f"const int64_t {self.loops[self.inner]} = at + lane;")
                     self.body(stage, "lane")
-                if self.generic or first != 0 or self.inner.size % _LANES:
+                if self.generic or first != 0 or self.inner.size % self.lanes:
                     with self.each_lane("at", last):
                         self.body(stage, "lane")
 
     def fold(self, totals: list[Expr]) -> None:
         for total in totals:
-            for half in (8, 4, 2, 1) if self.lanes > 1 else ():
+            for half in (size for size in (32, 16, 8, 4, 2, 1) if size < self.lanes):
                 with self.counted("lane", 0, half, vectorised=half > 1):
                     self.add(total, "lane", f"{self.totals[total]}[lane + {half}]")
         if self.parts == 1:
