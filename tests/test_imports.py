@@ -11,7 +11,7 @@ PACKAGE = Path(__file__).parents[1] / "src" / "froog"
 FLOORS = [  # from the bottom up
     "support",
     "core functions",  # Tensor's methods tie these two together
-    "composites random",
+    "composites routines random",
     "transforms",
     "compiler",
     "backends",

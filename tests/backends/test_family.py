@@ -93,7 +93,7 @@ def test_equal_layers_of_a_new_size_are_compiled_once(device, monkeypatch):
     monkeypatch.setattr(family, "_HOT_RUNS", 3)
     for _ in range(3):
         check(function, model, 2, 22, device)
-    assert not function._programs.last.compiled.program.cold
+    assert not function._programs.last.compiled.member.cold
 
 
 @pytest.mark.parametrize("seed", range(4))

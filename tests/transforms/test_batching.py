@@ -10,6 +10,7 @@ from froog.composites import attention, pooling
 from froog.composites.composite import Composite
 from froog.core import primitives as P
 from froog.core.autograd import Primitive
+from froog.routines import factorizations, fourier
 from froog.transforms import grad, vmap
 from froog.transforms.batching_rules import RULES, rule_for
 
@@ -58,7 +59,8 @@ CASES = [
 def test_every_primitive_has_a_rule():
     found = [p for part in (P, attention, pooling) for p in vars(part).values() if isinstance(p, Primitive)]
     assert len(found) > 50 and [p.name for p in found if not rule_for(p)] == []
-    assert set(RULES) <= {primitive for primitive, _, _ in CASES}
+    elsewhere = {*factorizations.ALL, *fourier.ALL}  # in tests/linalg and tests/fft
+    assert set(RULES) <= {primitive for primitive, _, _ in CASES} | elsewhere
 
 
 def draw(spec, lead):

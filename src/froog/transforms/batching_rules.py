@@ -19,6 +19,7 @@ from froog.core.records import (
 )
 from froog.core.shapes import Shape
 from froog.core.tensor import Tensor
+from froog.routines import factorizations, fourier
 
 
 class Operand(NamedTuple):
@@ -94,6 +95,13 @@ def _matmul(primitive: Primitive, a: Operand, b: Operand) -> Any:
     return primitive(a.full(), b.full())
 
 
+def _solve(primitive: Primitive, a: Operand, b: Operand, **params: Any) -> Any:
+    if a.batched:
+        return primitive(a.tensor, b.full(), **params)
+    columns = b.tensor.moveaxis(0, -2)  # a shared matrix is factorised once
+    return primitive(a.tensor, columns.flatten(-2), **params).reshape(columns.shape).moveaxis(-2, 0)
+
+
 def _folded(primitive: Primitive, *operands: Operand, **params: Any) -> Any:
     """For operations that have a batch axis already: the two become one."""
     first = operands[0]
@@ -162,6 +170,8 @@ RULES: dict[Primitive, Callable[..., Any]] = {
     **dict.fromkeys((P.concat, P.windows, P.overlap_add, P.gather, P.scatter), _shifted),
     **dict.fromkeys((attention.attention, attention.attention_backward), _attention),
     **dict.fromkeys((pooling.max_pool, pooling.max_unpool), _pool),
+    **dict.fromkeys(factorizations.ALL + fourier.ALL, _shifted),
+    **dict.fromkeys((factorizations.solve, factorizations.solve_triangular), _solve),
     P.permute: _permute,
     P.broadcast: _broadcast,
     P.iota: _iota,

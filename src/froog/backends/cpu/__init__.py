@@ -25,6 +25,7 @@ from froog.core.autograd import Primitive
 from froog.core.devices import DeviceError
 from froog.core.dtypes import DType
 from froog.core.shapes import Shape
+from froog.routines import factorizations, fourier
 
 # NumPy does these as well as we could: they move nothing, or it has vector code where we call libm.
 _LEFT_TO_NUMPY = STRIDED | {
@@ -75,7 +76,11 @@ class Cpu(Backend):
 
     def beats_numpy(self, primitive: Primitive, arrays: Sequence[np.ndarray], params: dict[str, Any]) -> bool:
         """Whether an eager operation is worth a compiled kernel."""
-        if primitive in _LEFT_TO_NUMPY or not self._eager_kernels:
+        if (
+            primitive in _LEFT_TO_NUMPY
+            or primitive in factorizations.ALL + fourier.ALL
+            or not self._eager_kernels
+        ):
             return False
         if primitive in PRODUCTS:  # even small ones, so that BLAS's threads never fight with ours
             return dtypes.is_float(arrays[0].dtype) and self.can_compile()

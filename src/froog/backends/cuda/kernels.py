@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from froog.backends.cuda import attention, products
+from froog.backends.cuda import attention, fourier, products, solvers
 from froog.backends.cuda.dnn import DNN_ATTENTION, DNN_BACKWARD
 from froog.backends.gpu import rewrites
 from froog.backends.gpu.attention import calls
@@ -30,5 +30,7 @@ KERNELS = (
         [DNN_ATTENTION, DNN_BACKWARD], layout=attention.dnn_layout, launches=attention.launches_of_dnn
     ),
     HeavyKernel([calls.FORWARD, calls.BACKWARD], layout=calls.layout, launches=attention.launches_of_tiles),
+    *solvers.KERNELS,
+    *fourier.KERNELS,
     *PORTABLE,
 )

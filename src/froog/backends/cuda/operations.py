@@ -97,7 +97,7 @@ class Generated(Operation):
 
 
 class LibraryCall(Operation):
-    """A call of cuBLASLt or cuDNN. The operands are its inputs, its outputs and its workspace."""
+    """A call of cuBLASLt, cuDNN or cuFFT. The operands are its inputs, its outputs and its workspace."""
 
     def __init__(self, call: Call, find_routine: Callable[[], Routine]) -> None:
         copies = [view.storage for view in call.inputs if view.storage.slot == SCRATCH]
@@ -141,12 +141,12 @@ def copying(source: View, target: Storage, order: S.Order | None = None) -> Kern
     return Kernel(target.size, stores=[Store(target, at, value)])
 
 
-def aligned(call: Call, walker: CudaWalker) -> tuple[list[Any], Call]:
+def aligned(call: Call, walker: CudaWalker, always: bool = False) -> tuple[list[Any], Call]:
     """cuDNN cannot read a slice that starts at an odd address, so it gets a copy in scratch memory."""
     copies, inputs, used = [], [], 0
     for view in call.inputs:
         dtype, order = view.storage.dtype, S.order_of(view.shape, view.strides)
-        if view.offset * dtype.itemsize % dialect.ALIGNMENT:
+        if always or view.offset * dtype.itemsize % dialect.ALIGNMENT:
             storage = Storage(math.prod(view.shape), dtype, SCRATCH, used)
             used += storage.nbytes + -storage.nbytes % 256
             copies += walker.generate(copying(view, storage, order))
