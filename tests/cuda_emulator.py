@@ -15,6 +15,7 @@ from types import SimpleNamespace
 
 import numpy as np
 from cuda.bindings import driver as cu
+from cuda.bindings import runtime  # noqa: F401  PyTorch imports it, and it wants the types that we replace
 
 from froog.backends import store
 from froog.composites.attention import attention, attention_backward
