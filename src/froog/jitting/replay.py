@@ -218,7 +218,9 @@ class Replay:
         """Leave in the outside tensors what the function would have."""
         passes = autograd.passes[0]
         autograd.passes[0] = passes + self.backward_passes
-        uses = {count: ledger.Use(passes + count) for count in self.stepped_after}
+        uses = {}
+        for count in self.stepped_after:
+            uses[count] = ledger.Use(passes + count)
         for number, x in self.affected:
             tensor = tensors[number]
             if x.value and not x.in_place:
@@ -226,7 +228,10 @@ class Replay:
             if self.backward and x.value in nodes:
                 tensor._own(nodes[x.value])
             if x.writes_grad:
-                tensor._grad = self.tensor(x.grad, results[x.grad.number], _NO_HISTORY) if x.grad else None
+                if (grad := x.grad) and grad.device == self.device:
+                    tensor._grad = wrap(results[grad.number])
+                else:
+                    tensor._grad = wrap(np.asarray(results[grad.number])) if grad else None
                 tensor._observer = tensor._observer and ledger.UNUSED
             if x.stepped is not None:
                 tensor._observer = uses[x.stepped]
