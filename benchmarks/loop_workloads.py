@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
@@ -116,28 +117,44 @@ def lstm(library: str, steps: int = 200, batch: int = 32, inputs: int = 64, widt
 
 
 def download_minilm() -> None:
+    """Later processes find the paths in their environment, so that ONNX Runtime's need not import froog."""
     from froog.models.hub import hub_file
 
-    for name in "model.safetensors", "tokenizer.json":
-        hub_file("sentence-transformers/all-MiniLM-L6-v2", name)
-    hub_file("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+    hub_file("sentence-transformers/all-MiniLM-L6-v2", "model.safetensors")
+    os.environ["MINILM_WORDS"] = str(hub_file("sentence-transformers/all-MiniLM-L6-v2", "tokenizer.json"))
+    os.environ["MINILM_ONNX"] = str(hub_file("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))
 
 
-def embedding(library: str, count: int = 300, batch: int = 16, most_words: int = 120) -> Run:
+def embedding(library: str, count: int = 300, batch: int = 16, most_words: int = 80) -> Run:
     """The real all-MiniLM-L6-v2 on sentences of random words, in batches of about one length each."""
-    from examples import sentence_embeddings as example
+    from tokenizers import Tokenizer
 
-    rng, words = np.random.default_rng(0), " ".join(example.SENTENCES).split()
-    sentences = [" ".join(rng.choice(words, size)) for size in rng.integers(3, most_words, count)]
-    if library == "froog":
-        import froog
+    tokenizer = Tokenizer.from_file(os.environ["MINILM_WORDS"])
+    tokenizer.no_truncation()
+    tokenizer.enable_padding()
+    rng, words = np.random.default_rng(0), ["a", "green", "frog", "sat", "on", "the", "log", "and", "sang"]
+    sentences = [" ".join(rng.choice(words, size)) for size in np.sort(rng.integers(3, most_words, count))]
+    model = _minilm_in_froog() if library == "froog" else _minilm_in_onnxruntime()
 
-        model = froog.no_grad()(froog.jit(example.MiniLM(), frozen=True))
-        return lambda: example.embed(model, sentences, batch)
+    def run() -> np.ndarray:
+        batches = (tokenizer.encode_batch(sentences[i : i + batch]) for i in range(0, count, batch))
+        return np.concatenate([model(np.array([x.ids for x in encoded])) for encoded in batches])
 
+    return run
+
+
+def _minilm_in_froog() -> Callable[[np.ndarray], np.ndarray]:
+    import froog
+    from examples.sentence_embeddings import MiniLM
+
+    model = froog.no_grad()(froog.jit(MiniLM(), frozen=True))
+    return lambda tokens: model(tokens).numpy()
+
+
+def _minilm_in_onnxruntime() -> Callable[[np.ndarray], np.ndarray]:
     import onnxruntime
 
-    session = onnxruntime.InferenceSession(example.hub_file("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))
+    session = onnxruntime.InferenceSession(os.environ["MINILM_ONNX"])
 
     def pooled(tokens: np.ndarray) -> np.ndarray:
         mask = (tokens != 0).astype(np.int64)
@@ -145,4 +162,4 @@ def embedding(library: str, count: int = 300, batch: int = 16, most_words: int =
         total = np.einsum("btc,bt->bc", x, mask.astype(np.float32))
         return total / np.linalg.norm(total, axis=1, keepdims=True)
 
-    return lambda: example.embed(pooled, sentences, batch)
+    return pooled

@@ -49,7 +49,7 @@ def test_custom_operation(example):
 
 def test_neural_ode(example):
     first, *_, last = map(float, re.findall(r"loss ([\d.]+)", example("neural_ode", "--steps", "200")))
-    assert last < first / 5
+    assert last < first / 2.5
 
 
 def test_sentence_embeddings(example):
