@@ -123,6 +123,8 @@ class _Fusion:
         earliest = max((group.time for group in waits_for if group.frozen == frozen), default=0)
         siblings = [group for x in sources if x.size >= node.size for group in self.readers[x][-2:]]
         found = {group for group in makers + siblings if group.time >= earliest and group.frozen == frozen}
+        if self.graph.generic:
+            found = {group for group in found if not _fits_by_chance(node, sources, group)}
         return sorted((group for group in found if group.open), key=lambda group: group.time)
 
     def join(self, node: Node, group: _Group) -> bool:
@@ -301,6 +303,13 @@ def fuse(graph: Graph, backend: Backend) -> Plan:
 
 def _sums_columns(node: Node) -> bool:
     return node.op is P.sum and is_row_reduction(node) and node.size == node.shape[-1] in _COLUMNS
+
+
+def _fits_by_chance(node: Node, sources: frozenset[Node], group: _Group) -> bool:
+    """It has a kernel's size, but needs none of that kernel's cells. At another size it would not fit."""
+    if group.kernel is None or node.size != group.kernel.size:
+        return False
+    return not any(x.size >= node.size and (x in group.loads or x in group.members) for x in sources)
 
 
 def _cells(node: Node) -> Cell:

@@ -53,7 +53,7 @@ def join_products(graph: Graph, has_epilogues: bool) -> Graph:
         if _matrix(weight).source in weights and x.shape[0] >= max(2 * x.shape[1], _FEWEST_ROWS):
             families[_matrix(x)].append(product)
     wanted = [x for x in families.values() if len(x) > 1 and not (has_epilogues and _is_gate(x))]
-    if not wanted:
+    if not wanted or graph.generic:  # whose kernels must not depend on the number of rows
         return graph
     joiner = _Joiner(graph, products)
     # Gradients get computed in another order, which calls of Python could tell.

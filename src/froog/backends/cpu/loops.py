@@ -17,7 +17,7 @@ from froog.core.dtypes import DType, is_float
 
 _MAP_BLOCK = 2048  # positions in one task
 _TURN_BLOCK = 64, 16  # the piece of a transpose whose lines stay in the first-level cache
-_COLUMN_BLOCK = 512  # neighbouring rows that are reduced side by side
+_COLUMN_BLOCK, _TALL_COLUMN_BLOCK = 512, 4096  # neighbouring rows that are reduced side by side
 _LANES = 16  # partial results along a contiguous row
 _THREAD_WORK = 40_000  # operations that make another thread worth starting
 _PART, _MOST_PARTS = 32768, 32  # long rows are split by size alone, so that any number of threads agrees
@@ -154,7 +154,7 @@ def render(kernel: Kernel, generic: bool) -> list[Launch]:
     if kernel.kind == "map":
         return [_map(kernel, generic)]
     rows = _Rows(kernel, generic)
-    return [rows.walk(), _Rows(kernel, generic).combine_parts()] if rows.parts > 1 else [rows.walk()]
+    return [rows.walk(), _Rows(kernel, generic).combine_parts()] if rows.is_split else [rows.walk()]
 
 
 def _crossing(kernel: Kernel, outer: list[Atom], inner: Atom, generic: bool) -> Atom | None:
@@ -271,20 +271,22 @@ class _Rows(_Function):
             self.lanes = self.widest(_LANES if generic else self.inner.size) if has_lanes else 1
         else:
             # Tall ones are shared out by parts instead, so that each thread reads memory front to back.
-            widest = _COLUMN_BLOCK * (8 if kernel.kind == "reduce" and kernel.row_length >= 512 else 1)
-            self.lanes = widest if generic else min(widest, self.inner.size)
-            self.counters += [("block", math.ceil(self.inner.size / self.lanes))] * (
-                self.inner.size > self.lanes
-            )
+            is_tall = kernel.kind == "reduce" and kernel.row_length >= 512
+            self.lanes = min(_TALL_COLUMN_BLOCK if is_tall else _COLUMN_BLOCK, self.inner.size)
+            self.has_blocks = generic or self.inner.size > self.lanes
+            self.counters += [("block", math.ceil(self.inner.size / self.lanes))] * self.has_blocks
         self.is_cheap = not any(x.op in _OWN_FUNCTIONS for x in self.expressions)
         self.tasks = math.prod(count for _, count in self.counters)
         self.kept = kept_between_walks(kernel)
-        self.parts = 1
+        self.parts, self.is_split = 1, False
         if kernel.kind == "reduce" and kernel.stages == 1:
             parts = max(1, min(_MOST_PARTS // self.tasks, kernel.size // self.tasks // _PART))
             parts = min(parts, max(2, math.ceil(kernel.row_length / 64)))
             self.part_length = math.ceil(self.reduced[0].size / parts)
             self.parts = math.ceil(self.reduced[0].size / self.part_length)
+            # Generic sums of columns take the second step even for one part, so that they need no other text.
+            may_grow = generic and not self.along and kernel.size <= _PART * kernel.row_length
+            self.is_split = self.parts > 1 or may_grow
 
     def wide(self, total: Expr) -> DType:
         """Long float32 sums would drift, so they are kept in double."""
@@ -297,9 +299,9 @@ class _Rows(_Function):
         return dtypes.promote(total.dtype, dtypes.float32) if exact else dtypes.float64
 
     def columns(self) -> tuple[object, object]:
-        if self.inner.size > self.lanes:
-            return self.piece("cell", "block", self.inner.size, self.lanes)
-        return 0, self.size(self.inner.size)
+        if self.has_blocks:
+            return self.piece("cell", "block", self.inner.size, self.count(self.lanes))
+        return 0, self.inner.size
 
     def each_lane(self, first: object, last: object, vectorised: bool = True) -> ExitStack:
         # Totals that fill no whole vector are best kept in registers, one by one.
@@ -314,7 +316,8 @@ class _Rows(_Function):
         for total in totals:
             # Left to itself, GCC 12 may misalign such an array and still fill it with aligned stores.
             kind = self.dialect.type(self.wide(total))
-            self.write(f"_Alignas(64) {kind} {self.totals[total]}[{self.lanes}];")
+            room = _TALL_COLUMN_BLOCK if self.generic and not self.along else self.lanes
+            self.write(f"_Alignas(64) {kind} {self.totals[total]}[{room}];")
             start = self.dialect.literal(identity(total.value or "sum", self.wide(total)))
             with self.counted("lane", 0, lanes, vectorised=True):
                 self.write(f"{self.totals[total]}[lane] = {start};")
@@ -348,7 +351,7 @@ class _Rows(_Function):
 
     def partial(self, number: int, total: Expr, row: str, part: str) -> str:
         """Where one part's totals wait for the others."""
-        lanes = 1 if self.along else self.lanes
+        lanes = 1 if self.along else self.count(self.lanes)
         place = f"(({row} * {self.argument(self.parts)} + {part}) * {len(self.totals)} + {number}) * {lanes}"
         return f"(({self.dialect.type(self.wide(total))} *)((int64_t *)job->shared + {place}))[lane]"
 
@@ -358,11 +361,11 @@ class _Rows(_Function):
             start = f"(char *)scratch + {self.argument(number * pitch)}"
             self.write(f"{self.dialect.type(expr.dtype)} *restrict kept{number} = (void *)({start});")
         with self.counted("task", "begin", "end"):
-            tasks = self.decode(self.counters + [("part", self.parts)] * (self.parts > 1))
+            tasks = self.decode(self.counters + [("part", self.parts)] * self.is_split)
             bounds: dict[Atom, tuple[object, object]] = {
                 loop: (0, self.size(loop.size)) for loop in self.reduced
             }
-            if self.parts > 1:
+            if self.is_split:
                 length = self.argument(self.part_length)
                 bounds[self.reduced[0]] = self.piece("part", "part", self.reduced[0].size, length)
             first, last = bounds.pop(self.inner) if self.along else self.columns()
@@ -378,7 +381,7 @@ class _Rows(_Function):
                 with self.counted("lane", 0, 1) if self.along else self.each_lane(first, last):
                     self.end_of_row()
         lanes = 1 if self.along else self.lanes
-        launch = self.finish_task(tasks, shared=tasks * len(self.totals) * lanes * 8 if self.parts > 1 else 0)
+        launch = self.finish_task(tasks, shared=tasks * len(self.totals) * lanes * 8 if self.is_split else 0)
         launch.scratch = len(self.kept) * pitch
         return launch
 
@@ -406,12 +409,12 @@ class _Rows(_Function):
             for half in (size for size in (32, 16, 8, 4, 2, 1) if size < self.lanes):
                 with self.counted("lane", 0, half, vectorised=half > 1):
                     self.add(total, "lane", f"{self.totals[total]}[lane + {half}]")
-        if self.parts == 1:
+        if not self.is_split:
             self.publish(totals, "0")
             self.hoist(self.reduced)
 
     def end_of_row(self) -> None:
-        if self.parts > 1:
+        if self.is_split:
             for number, (total, name) in enumerate(self.totals.items()):
                 row = f"task / {self.argument(self.parts)}"
                 self.write(f"{self.partial(number, total, row, 'part')} = {name}[lane];")
