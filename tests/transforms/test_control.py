@@ -213,6 +213,7 @@ def test_a_loop_of_large_kernels_and_products(device):
         agree(function(*given), grad(loss)(*given), 1e-3)
 
 
+@pytest.mark.filterwarnings("ignore:.*traced just once")
 def test_the_body_is_traced_once_and_the_program_does_not_grow():
     steps = []
     for length in 10, 10_000:
@@ -261,6 +262,41 @@ def test_ctrl_c_ends_an_endless_loop():
     threading.Timer(0.1, _thread.interrupt_main).start()
     with pytest.raises(KeyboardInterrupt):
         function(froog.asarray(3))
+
+
+def test_a_weights_gradient_is_one_product_after_the_loop_unless_that_undoes_a_checkpoint():
+    w, h, plans, gradients = normal(64, 64) / 8, normal(4, 64), [], []
+    for wrapped in (lambda f: f), froog.checkpoint:
+
+        def loss(w, wrapped=wrapped):
+            return scan(wrapped(lambda h, _: (((h @ w).tanh() @ w).tanh(), None)), h, length=30)[0].sum()
+
+        gradients.append((function := jit(grad(loss)))(w))
+        plans.append(function._programs.last.plan)
+    agree(*gradients, 1e-4)
+    assert [any("matmul" in str(getattr(x, "op", "")) for x in plan.steps) for plan in plans] == [True, False]
+
+
+def test_backward_from_outside_goes_through_a_jitted_loop(device):
+    layer, x = nn.LSTM(3, 4).to(device), normal(6, 2, 3, device=device)
+    found = []
+    for function in [layer, *[jit(layer)] * 2]:
+        function(x)[0].square().sum().backward()
+        found.append(layer.weight_hh_l0.grad)
+    agree(found[1:], found[:2], 1e-3)
+
+
+@pytest.mark.parametrize("name", ["grad", "second", "jvp", "vmap"])
+def test_transforms_of_an_eager_recurrent_layer(name):
+    layer, x = nn.GRU(3, 4), normal(5, 2, 3)
+    slope = grad(lambda x: layer(x)[0].sin().sum())
+    function = {
+        "grad": slope,
+        "second": grad(lambda x: slope(x).square().sum()),
+        "jvp": lambda x: jvp(lambda x: layer(x)[0], (x,), (x,)),
+        "vmap": vmap(slope, 1),
+    }[name]
+    agree(function(x), jit(function)(x), 1e-4)
 
 
 def test_a_float_argument_and_an_array_are_read_at_each_call():
@@ -384,6 +420,17 @@ MISTAKES = [
 def test_mistakes_are_named(mode, mistake, message):
     with pytest.raises((TypeError, ValueError), match=message):
         mode(mistake)(Tensor([1, 2]))
+
+
+def test_a_body_that_changes_outer_state_warns():
+    state = {"rounds": 0}
+
+    def counting(i, x):
+        state["rounds"] += 1
+        return x + state["rounds"]
+
+    with pytest.warns(UserWarning, match=r"fori_loop at .*test_control.py.* changes state.*traced just once"):
+        jit(lambda x: fori_loop(0, 3, counting, x))(normal(2))
 
 
 def test_mistakes_that_only_tracing_finds():

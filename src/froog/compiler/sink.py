@@ -48,13 +48,14 @@ def _without_products(scan: Node, build: Builder) -> list[Node]:
     )
     uses = Counter([*body.outputs, *(x for node in body.nodes for x in node.inputs)])
     given = dict(zip(body.inputs[carries : carries + scanned], scan.inputs[carries:]))
+    room = 0 if any(x.op is P.barrier for x in body.nodes) else _MOST_CELLS  # `checkpoint` is to save memory
     inside, sunk, outputs = Builder(_keep), {}, list(body.outputs)
     for number, (total, after) in enumerate(zip(body.inputs[:carries], body.outputs)):
         if after.op is P.add and after.inputs[0] is total and uses[total] == uses[after] == 1:
             pairs = _products(after.inputs[1], uses, inside)
             new = {x: None for pair in pairs for x in pair if x not in given and x not in outputs[carries:]}
             cells = sum(x.size for x in new)
-            if pairs and 2 * cells <= total.size and cells * length <= _MOST_CELLS:
+            if pairs and 2 * cells <= total.size and cells * length <= room:
                 sunk[number] = pairs
                 outputs += new
 

@@ -14,6 +14,7 @@ from froog.core import autograd
 from froog.core import primitives as P
 from froog.core.shapes import Buffer, Shape
 from froog.core.tensor import Tensor, wrap
+from froog.jitting.places import same
 from froog.jitting.running import unheard
 from froog.jitting.survey import Survey, memory_of
 from froog.jitting.tape import Step
@@ -96,6 +97,8 @@ class Capture(Layer):
             autograd.Node, autograd.Node
         ] = {}  # arguments that want no `.grad`: ours, theirs
         self.cut_off: str | None = None  # the line of a `backward()` that misses weights behind an argument
+        self.open_bodies: dict[Any, Any] = {}  # loops and branches, with what had changed before each
+        self.changed_in_bodies: dict[str, str] = {}  # places, with the loop or the branch that changes each
         self.rehearsal = Rehearsal(self.tracer)
         self.losses: list[autograd.Node | None] = []
         self.backward_passes = 0
@@ -164,6 +167,8 @@ class Capture(Layer):
         if attribute == "attributes":
             if hasattr(type(owner), "step"):  # an optimizer, whose inputs count a step when they are made
                 self.rehearsal.stop_at(len(self.tracer.inputs))
+        elif attribute == "body":
+            self._touch_body(owner)
         elif attribute == "backward":
             self.backward_passes += 1
             self.losses.append(owner._node)
@@ -174,6 +179,16 @@ class Capture(Layer):
                 found.switches_grad = True
             elif attribute == "_grad" and not found.writes_grad:
                 self._touch_gradient(found, writing)
+
+    def _touch_body(self, body: Any) -> None:
+        """Before and after the function of a loop or a branch is traced."""
+        changes = {id(place): (place.name, now) for place, now in self.survey.changes()}
+        if (before := self.open_bodies.pop(body, None)) is None:
+            self.open_bodies[body] = changes
+            return
+        for key, (name, now) in changes.items():
+            if key not in before or not same(now, before[key][1]):
+                self.changed_in_bodies.setdefault(name, f"{body.name} at {body.line}")
 
     def _touch_gradient(self, found: Outside, writing: bool) -> None:
         if writing:

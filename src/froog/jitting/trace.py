@@ -288,6 +288,10 @@ class Trace:
 
     def complaints(self) -> list[str]:
         found = [f"{self.line_of(words) or 'the function'} {text}" for words, text in self.state.complaints]
+        found += [
+            f"the {where} changes {name}, but its function is traced just once. Return that value instead"
+            for name, where in self.capture.changed_in_bodies.items()
+        ]
         if line := self.capture.cut_off:
             found.append(
                 f"the backward() at {line} stops at an argument, and misses the weights that it was computed "

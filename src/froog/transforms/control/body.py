@@ -28,7 +28,7 @@ from froog.transforms.tracing import Placeholder, Tracer, user_line
 class Body(Tracer):
     def __init__(self, name: str, repeats: bool) -> None:
         super().__init__(name)
-        self.repeats = repeats
+        self.repeats, self.line = repeats, user_line()
         self.outside: dict[Node, Tensor] = {}  # the values of inputs that are the same in every round
         self.keys: list[tuple[Tensor, Keys]] = []  # inputs that need new random bits in every round
         # For each autograd node from outside: a tensor that has it, and a variable that takes its place.
@@ -39,11 +39,13 @@ class Body(Tracer):
     @contextmanager
     def tracing(self) -> Iterator[None]:
         self.outer, self.active, first = context.mode, True, len(self.nodes)
+        self.outer.touch(self, "body")
         try:
             with using(mode=self):
                 yield
         finally:
             self.active = False
+        self.outer.touch(self, "body")  # a jitted function can now tell whether this changed Python's state
         self._effects = {node for node in self.nodes[first:] if node.op.effect == CALLS_PYTHON}
 
     def variable(self, like: Tensor, differentiable: bool = True, row: bool = False) -> Tensor:
