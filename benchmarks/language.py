@@ -1,12 +1,13 @@
 """Time language models: decoding 64 tokens greedily after a prompt of 16, and reading a prompt of 512.
 
-Each library has a process of its own. All warm up at once, and then take turns. Their logits are checked
+Each library has a process of its own. They warm up, and then take turns. Their logits are checked
 against the first one's.
 """
 
 from __future__ import annotations
 
 import argparse
+import itertools
 import json
 import os
 import statistics
@@ -22,7 +23,7 @@ from benchmarks import machine, random_decoders
 _MOST_ERROR = 0.15  # of the logits, relative; rounding tokens to bytes or to bfloat16 gives up to half of it
 
 
-def start(runner: str, model: str, folder: Path, threads: int) -> subprocess.Popen[str]:
+def start(model: str, runner: str, folder: Path, threads: int) -> subprocess.Popen[str]:
     library, _, device = runner.partition(":")
     if not model.endswith(".gguf") and library != "torch" and device in ("", "cpu", "flash"):
         path = folder / f"{model}.gguf"
@@ -60,12 +61,12 @@ def main() -> None:
     parser.add_argument("--folder", type=Path, help="keeps the random GGUF files for the next run")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        workers = {
-            (model, runner): start(runner, model, options.folder or Path(scratch), options.threads)
-            for model in options.models
-            for runner in options.runners
-        }
-        started = {name: found for name, worker in workers.items() if (found := answer(worker))}
+        workers, started = {}, {}
+        for name in itertools.product(options.models, options.runners):
+            # One at a time: pools of threads that spin while they wait would starve each other.
+            workers[name] = start(*name, options.folder or Path(scratch), options.threads)
+            if found := answer(workers[name]):
+                started[name] = found
     rounds: dict[tuple[str, str], list] = {name: [] for name in started}
     for _ in range(options.rounds):
         for name in started:

@@ -114,7 +114,7 @@ def in_froog(config: DecoderConfig, mixture: str, device: str) -> Any:
         modules[matrix.key.removesuffix(".weight")].weight = weight
     for module in modules.values():
         if isinstance(module, nn.RMSNorm):
-            module.weight = nn.Parameter(froog.ones(config.width, dtype=dtype, device=device))
+            module.weight = nn.Parameter(froog.asarray(np.ones(config.width), dtype=dtype, device=device))
     if config.tied:
         model.lm_head.weight = model.model.embed_tokens.weight
     return model
