@@ -178,11 +178,12 @@ def write_gguf(model, path, vocabulary=None, encode=None, **values):
 
 def scripted(monkeypatch, ids):
     """Make any model write these tokens. An exception among them is raised in its turn."""
-    script = iter(ids)
+    script, drawn = iter(ids), []
 
     def draw(*_):
         if isinstance(token := next(script), BaseException):
             raise token
-        return froog.asarray([token]), froog.asarray([token])
+        drawn.append(token)
+        return froog.asarray([token]), froog.asarray(drawn)
 
     monkeypatch.setattr(Sampler, "draw", draw)

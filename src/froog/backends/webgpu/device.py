@@ -27,6 +27,8 @@ from froog.core.dtypes import DType
 from froog.core.shapes import Shape
 
 _KINDS = ["DiscreteGPU", "IntegratedGPU", "Unknown", "CPU"]
+_DISCRETE_UNITS = 96
+_SMALL_READ = 1 << 20  # bytes
 _MOST_KEPT = 8  # bind groups of one command; results and inputs take turns among a few buffers
 
 
@@ -137,14 +139,16 @@ class WebGpuBackend(CommandBackend):
         self.library = read_library(
             resources.files("froog.backends.webgpu").joinpath("header.wgsl").read_text()
         )
+        self.mailbox = self.new_mailbox()
         self.pipelines: dict[str, tuple[Any, Any]] = {}
 
         # WebGPU does not tell how many multiprocessors there are. Too many costs less than too few.
-        units = {"DiscreteGPU": 96, "CPU": 2}.get(adapter.info["adapter_type"], 24)
+        units = {"DiscreteGPU": _DISCRETE_UNITS, "CPU": 2}.get(adapter.info["adapter_type"], 24)
         shared = limits["max-compute-workgroup-storage-size"]
         target = Target(
             self.dialect,
             units,
+            most_threads=limits["max-compute-workgroup-size-x"] if units == _DISCRETE_UNITS else 256,
             shared_bytes=shared,
             most_buffers=self.most_bindings,
             depthwise_tiles=True,
@@ -178,7 +182,25 @@ class WebGpuBackend(CommandBackend):
         self.device.queue.write_buffer(memory, offset, data)
 
     def read(self, memory: Any, offset: int, nbytes: int) -> np.ndarray:
-        return np.frombuffer(self.device.queue.read_buffer(memory, offset, nbytes), np.uint8)
+        if nbytes > _SMALL_READ:
+            return np.frombuffer(self.device.queue.read_buffer(memory, offset, nbytes), np.uint8)
+        with self.lock:
+            encoder = self.device.create_command_encoder()
+            encoder.copy_buffer_to_buffer(memory, offset, self.mailbox, 0, nbytes)
+            self.device.queue.submit([encoder.finish()])
+            try:
+                self.mailbox.map_sync("READ", 0, nbytes)
+                return np.frombuffer(self.mailbox.read_mapped(0, nbytes), np.uint8)
+            except BaseException:  # after Ctrl-C it may be mapped at any later time
+                self.mailbox = self.new_mailbox()
+                raise
+            finally:
+                if self.mailbox.map_state == "mapped":
+                    self.mailbox.unmap()
+
+    def new_mailbox(self) -> Any:
+        """Memory that the host can read is slow to allocate, so small reads share some."""
+        return self.device.create_buffer(size=_SMALL_READ, usage="MAP_READ|COPY_DST")
 
     def windows(self, launch: Launch) -> list[Windows]:
         for share in (False, True):

@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 
 from froog.models.text.cache import Cache, LanguageModel, checked_ids
-from froog.models.text.sampling import NOT_A_NUMBER, Sampler, Sampling
+from froog.models.text.sampling import NOT_A_NUMBER, REMEMBERED, Sampler, Sampling
 
 # A GPU gets steps for about this long before Python waits for their tokens, since it idles after each wait.
-_SECONDS_AHEAD = 0.03
-_MOST_AHEAD = 32
+_SECONDS_AHEAD = 0.05
+_FIRST_AHEAD = 4  # steps, while their time is not known
 
 
 def generate(
@@ -62,15 +62,15 @@ def _continue(
     if not count:
         return
     with _cache_for(model, given) as cache:
-        token, report = sampler.draw(cache.read(prompt))
-        text, reports, ahead = prompt, [report], 1
-        end, seconds = len(prompt) + count, _SECONDS_AHEAD
-        while reports:
-            started = time.perf_counter()
-            found = [report.item() for report in reports]
+        token, recent = sampler.draw(cache.read(prompt))
+        text, end, steps, ahead, started = prompt, len(prompt) + count, 1, 1, None
+        while steps:
+            found = recent.tolist()[-steps:]
             if model._device() != "cpu":
-                seconds += time.perf_counter() - started
-                ahead = min(max(int(_SECONDS_AHEAD / seconds * len(found)), 1), _MOST_AHEAD)
+                fitting = (
+                    _SECONDS_AHEAD * steps / (time.perf_counter() - started) if started else _FIRST_AHEAD
+                )
+                ahead = min(max(int(fitting), 1), REMEMBERED)
             cache.ids = text + found[:-1]
             for each in found:
                 if each == NOT_A_NUMBER:
@@ -85,11 +85,9 @@ def _continue(
             if cache.ids != text[:-1]:  # another text was given the same cache meanwhile
                 cache.read(text[:-1])
 
-            started, reports = time.perf_counter(), []
-            for position in range(len(text), min(len(text) + ahead, end)):
-                token, report = sampler.draw(cache._write(token, position - 1))
-                reports.append(report)
-            seconds = time.perf_counter() - started
+            started, steps = time.perf_counter(), min(ahead, end - len(text))
+            for position in range(len(text), len(text) + steps):
+                token, recent = sampler.draw(cache._write(token, position - 1))
 
 
 class _IdleCaches(queue.SimpleQueue[Cache]):

@@ -13,6 +13,7 @@ from froog.core import primitives as P
 from froog.core.tensor import Tensor
 
 NOT_A_NUMBER = -1  # is reported in place of a token, when the logits hold NaN
+REMEMBERED = 64  # tokens, which the reader can fetch from a GPU in one trip
 _ROW = 256  # a draw picks a row of so many tokens first, and then one of them
 _COLDEST = 1e-30  # a temperature that float32 can still divide by
 
@@ -40,25 +41,28 @@ class Sampler:
         self.how, self.prompt = how, prompt
         self.rng = np.random.default_rng(np.random.randint(2**31) if seed is None else seed)
         self.seen: Tensor | None = None
+        self.recent: Tensor | None = None
 
     def draw(self, logits: Tensor) -> tuple[Tensor, Tensor]:
-        """A token, `(1,)`, twice: for the model, and for the reader, who may get `NOT_A_NUMBER` instead."""
-        how = self.how
+        """A token, `(1,)`, and for the reader the last ones up to it, which may hold `NOT_A_NUMBER`."""
+        how, recent = self.how, self.recent
+        if recent is None:
+            recent = Tensor(np.zeros(REMEMBERED, np.int64), device=logits.device)
         if how.repetition_penalty != 1:
             if self.seen is None:
                 self.seen = Tensor(np.isin(np.arange(logits.size), self.prompt), device=logits.device)
             logits = _penalised(logits, self.seen, float(how.repetition_penalty))
         if how.temperature == 0:
-            token, report = _likeliest(logits)
+            token, self.recent = _likeliest(logits, recent)
         else:
             top_k = float(how.top_k) if how.top_k and how.top_k < logits.size else None
             top_p = None if how.top_p in (None, 1) else float(how.top_p or 0)
-            token, report = _drawn(
-                logits, max(float(how.temperature), _COLDEST), top_k, top_p, self.rng.random()
+            token, self.recent = _drawn(
+                logits, recent, max(float(how.temperature), _COLDEST), top_k, top_p, self.rng.random()
             )
         if self.seen is not None:
             self.seen = _marked(self.seen, token)
-        return token, report
+        return token, self.recent
 
 
 @froog.jit
@@ -73,13 +77,18 @@ def _marked(seen: Tensor, token: Tensor) -> Tensor:
 
 
 @froog.jit
-def _likeliest(logits: Tensor) -> tuple[Tensor, Tensor]:
-    return _reported(logits.argmax(keepdims=True), logits)
+def _likeliest(logits: Tensor, recent: Tensor) -> tuple[Tensor, Tensor]:
+    return _reported(logits.argmax(keepdims=True), logits, recent)
 
 
 @froog.jit
 def _drawn(
-    logits: Tensor, temperature: float, top_k: float | None, top_p: float | None, chance: float
+    logits: Tensor,
+    recent: Tensor,
+    temperature: float,
+    top_k: float | None,
+    top_p: float | None,
+    chance: float,
 ) -> tuple[Tensor, Tensor]:
     """The token at which the running sum of the probabilities passes `chance`."""
     logits = logits.astype(froog.float32)
@@ -94,7 +103,7 @@ def _drawn(
     totals = rows.sum(axis=1)
     row, rest = _passing(totals, chance * totals.sum())
     column, _ = _passing(rows[row][0], rest)
-    return _reported(row * _ROW + column, logits)
+    return _reported(row * _ROW + column, logits, recent)
 
 
 def _leading(behind: Tensor, weights: Tensor, amount: Tensor | float) -> Tensor:
@@ -120,5 +129,5 @@ def _passing(weights: Tensor, amount: Tensor) -> tuple[Tensor, Tensor]:
     return found, amount - before[found]
 
 
-def _reported(token: Tensor, logits: Tensor) -> tuple[Tensor, Tensor]:
-    return token, froog.where(froog.isfinite(logits.max()), token, NOT_A_NUMBER)
+def _reported(token: Tensor, logits: Tensor, recent: Tensor) -> tuple[Tensor, Tensor]:
+    return token, froog.concat([recent[1:], froog.where(froog.isfinite(logits.max()), token, NOT_A_NUMBER)])
