@@ -89,6 +89,20 @@ def test_few_tokens_and_float_matrices(tokens, dtype, error, device):
         assert relative_error(y, expected) < error
 
 
+@pytest.mark.parametrize("bits, tokens", [(None, 3), (4, 1)])
+def test_a_gate(bits, tokens, device, capsys):
+    layers = nn.ModuleList([nn.Linear(512, 144, bias=False) for _ in range(2)])
+    layers = (nn.quantize(layers, bits) if bits else layers).to(device)
+    x = normal(tokens, 512)
+    run = froog.jit(lambda x: F.silu(layers[0](x)) * layers[1](x))
+    found = run(froog.asarray(x, device=device))
+    run.explain()
+    assert device == "cpu" or "1 kernels" in capsys.readouterr().out
+    x = seen_by(device, x) if bits else x
+    gate, up = (x @ (layer.weight[:]).numpy().T for layer in layers)
+    assert relative_error(found, gate / (1 + np.exp(-gate)) * up) < 1e-4
+
+
 def test_epilogue_and_gradient(device, mode):
     weight, values = random_weight("Q4_K", 150, 512)
     weight.to(device)

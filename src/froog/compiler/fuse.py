@@ -225,13 +225,14 @@ class _Fusion:
         results = [node]
         if node.results is not None:
             results = [self.pick(node, number) for number in range(len(node.results))]
-        group = self.start(node, Kernel(node.size, line=node.line) if layout.epilogue else None)
+        group = self.start(node, Kernel(results[0].size, line=node.line) if layout.epilogue else None)
         group.call = Call(node.op, node.params, [*map(self.view, node.inputs)], [*map(self.view, results)])
         group.call.line, group.open = node.line, layout.epilogue
         if group.kernel:
-            at, value = ix.position(node.size), self.formulas.make("result", node.dtype)
-            group.kernel.stores.append(Store(self.storage[node], at, value))
-            group.members[node] = at, value
+            for number, result in enumerate(results):
+                at, value = ix.position(result.size), self.formulas.make("result", result.dtype, value=number)
+                group.kernel.stores.append(Store(self.storage[result], at, value))
+                group.members[result] = at, value
         self.record(node, group, [base(x) for x in node.inputs])
 
     def pick(self, node: Node, number: int) -> Node:
@@ -341,6 +342,6 @@ def _finish(group: _Group, needed: set[Storage]) -> Step | None:
     kernel.stores = [store for store in kernel.stores if store.storage in needed]
     if call is None:
         return kernel if kernel.stores else None
-    if any(store.storage is not call.outputs[0].storage for store in kernel.stores):
+    if {store.storage for store in kernel.stores} - {view.storage for view in call.outputs}:
         call.epilogue = kernel
     return call

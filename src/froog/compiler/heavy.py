@@ -27,7 +27,7 @@ class Layout:
 
     operands: Sequence[S.Order | None]  # without gaps in this order, or None for any strides
     results: Sequence[S.Order | None]  # always without gaps; None is row-major
-    epilogue: bool = False  # whether cellwise work may be fused onto its one result
+    epilogue: bool = False  # whether cellwise work may be fused onto its results, of one shape
     kernel: Any = None  # the entry that wants it; the back end fills this in
 
     def strides(self, number: int, shape: Shape) -> Shape:
@@ -53,6 +53,7 @@ class HeavyKernel:
     launches: Callable[[Call, Any], list[Any]] | None = None
     # Whether the call could take the matrices of others with the same input too; see siblings.py.
     takes_several: Callable[[Node], bool] = lambda call: False
+    takes_pairs: bool = False  # and also two matrices of one shape, with a result for each
 
 
 def on_host(call: Node, build: Builder) -> Node:

@@ -129,10 +129,6 @@ class Backend(ABC):
             return kernel.rewrite(call, build)
         return None if call.op is P.host else on_host(call, build)
 
-    def takes_several(self, call: Node) -> bool:
-        kernel = self.kernel_for(call)
-        return kernel is not None and kernel.takes_several(call)
-
     def layout(self, call: Node, operands: Sequence[Strided]) -> Layout:
         kernel = self.kernel_for(call)
         wanted = kernel.layout if kernel else row_major

@@ -53,7 +53,7 @@ def steps_of(graph: Graph, backend: Backend) -> Plan:
         "transpose_products": transpose_products,
         "join_products": lambda graph: join_products(graph, backend.products_have_epilogues),
         "simplify": lambda graph: simplify(graph, backend.rewrite),
-        "siblings": lambda graph: side_by_side(graph, backend.takes_several),
+        "siblings": lambda graph: side_by_side(graph, backend),
         "combine": backend.combine,
         "halves": inline_halves,
         "layout": lambda graph: layout(graph, backend),

@@ -42,7 +42,7 @@ class Expr:
 
     constant: `value`, a 0-d array          load: `value` (a Storage) at `index`
     index: the number `index`               inside: whether 0 <= `index` < `value`
-    result: the cell that a Call has just computed (in its epilogue)
+    result: the cell that a Call has just computed of its result number `value` (in its epilogue)
     reduce: args[0] combined over the kernel's reduced digits by `value`: "sum", "max" or "min"
     scan: the running sum of args[0] along the kernel's reduced digit
     check_index: args[0] brought into range; `value` is (size, what). A bad one is reported, and gives 0

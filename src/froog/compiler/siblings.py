@@ -2,31 +2,32 @@
 
 With a single token, starting a kernel costs as much as running a small one. The matrices stay where they
 are: `op(x, a)` and `op(x, b)` become two slices of `op(x, a, b)`, which has their columns side by side.
+Two results of one shape usually meet cell by cell, as in a gate, so they stay apart for an epilogue.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+from froog.compiler.interface import Backend
 from froog.core import primitives as P
-from froog.transforms.graph import INPUT, Graph, Node
+from froog.transforms.graph import INPUT, Graph, Node, picks
 
 _MOST = 4  # matrices in one call
 
 
-def side_by_side(graph: Graph, takes_several: Callable[[Node], bool]) -> Graph:
+def side_by_side(graph: Graph, backend: Backend) -> Graph:
     families: dict[Any, list[Node]] = {}
     for node in graph.nodes:
-        if node.is_call and takes_several(node) and node.inputs[1].op is INPUT:
-            key = node.op, node.inputs[0], node.dtype, *node.params.items()
+        kernel = backend.kernel_for(node) if node.is_call else None
+        if kernel and kernel.takes_several(node) and node.inputs[1].op is INPUT:
+            key = kernel.takes_pairs, node.op, node.inputs[0], node.dtype, *node.params.items()
             families.setdefault(key, []).append(node)
-    # Results of one shape usually meet cell by cell, as in a gate, and an epilogue then saves as much.
     merged = {
         family[0]: family
-        for family in families.values()
-        if 2 < len(family) <= _MOST or len(family) == 2 and family[0].shape != family[1].shape
+        for (takes_pairs, *_), family in families.items()
+        if 1 < len(family) <= _MOST and (takes_pairs or not _is_pair(family))
     }
     if not merged:
         return graph
@@ -43,9 +44,16 @@ def side_by_side(graph: Graph, takes_several: Callable[[Node], bool]) -> Graph:
     return replace(graph, nodes=nodes, outputs=[new[x] for x in graph.outputs])
 
 
+def _is_pair(family: list[Node]) -> bool:
+    return len(family) == 2 and family[0].shape == family[1].shape
+
+
 def _joined(family: list[Node], x: Node) -> list[Node]:
     """The one call, and then what stands for each of the family."""
     whole = family[0].on(x, *(call.inputs[1] for call in family))
+    if _is_pair(family):
+        whole.shape, whole.results = (), tuple((call.shape, call.dtype) for call in family)
+        return [whole, *picks(whole)]
     whole.shape = whole.shape[0], sum(call.shape[1] for call in family)
     nodes, start = [whole], 0
     for call in family:

@@ -261,7 +261,7 @@ class Replay:
                     x.checked = weakref.ref(buffer)
                 else:
                     buffers[number] = self.compiled.copy(buffer)
-                    if x.tensor is not None and not any(buffer.strides):  # a weight from `ones` keeps its copy
+                    if x.tensor is not None and not any(buffer.strides):  # a weight from `ones`: copy once
                         x.tensor._buffer = buffers[number]
         return list(self.in_slot_order(buffers)) if self.in_slot_order else buffers
 

@@ -16,7 +16,7 @@ _ATOMIC = {"float32": "float", "float64": "double", "int32": "int", "int64": "un
 
 class CudaDialect(CDialect):
     barrier = "__syncthreads();"
-    has_quick_functions = prefetches = True
+    has_quick_functions = True
 
     def rounded(self, text: str, dtype: DType) -> str:
         return f"round_bfloat16({text})" if dtype.name == "bfloat16" else super().rounded(text, dtype)
@@ -102,10 +102,10 @@ def _starts(lengths: list[int], first: int = 0) -> list[int]:
     return list(itertools.accumulate(lengths[:-1], initial=first))
 
 
-def function(launch: Launch, parameters: list[str], lines: list[str], first: Sequence[str] = ()) -> str:
+def function(launch: Launch, parameters: list[str], lines: list[str]) -> str:
     bounds = f"{launch.threads}, {launch.resident}" if launch.resident else launch.threads
     head = f'extern "C" __global__ void __launch_bounds__({bounds}) {NAME}({", ".join(parameters)}) {{'
-    return "\n".join([head, *first, "  if (!wait_for_earlier_kernel()) return;", *lines, "}\n"])
+    return "\n".join([head, "  if (!wait_for_earlier_kernel()) return;", *lines, "}\n"])
 
 
 def _single(launch: Launch) -> str:
@@ -115,12 +115,12 @@ def _single(launch: Launch) -> str:
         updated = slot is not None and slot >= 0 and slots.count(slot) > 1
         parameters.append(f"{kind} {'' if updated else '__restrict__ '}{name}")
     parameters += [f"{kind} {name}" for kind, name in _numbers(launch)]
-    first = [
+    lines = [
         *(f"  __shared__ {cell} {name}[{length}];" for cell, name, length in launch.shared),
         f"  const {launch.index_type} group = blockIdx.x, lane = threadIdx.x;",
-        *launch.before.splitlines(),
+        launch.body,
     ]
-    return function(launch, parameters, [launch.body], first)
+    return function(launch, parameters, lines)
 
 
 def _branch(launch: Launch) -> str:

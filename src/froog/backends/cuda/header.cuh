@@ -50,27 +50,10 @@ INLINE float quick_gate(float x) {
   return x < 0 ? tail : 1 - tail;
 }
 
-// Lets the next kernel take the room that is left on the GPU, and go as far as its wait.
-INLINE void admit_next_kernel() {
-#if __CUDA_ARCH__ >= 900
-  asm volatile("griddepcontrol.launch_dependents;");
-#endif
-}
-
-// Starts to fetch whole runs of 16 bytes into the second-level cache. All writes go through that cache, so this
-// may come before the wait, and keep memory busy while earlier kernels that hardly use it are at work.
-INLINE void prefetch(const void* start, uint32_t bytes) {
-  admit_next_kernel();
-#if __CUDA_ARCH__ >= 900
-  if (threadIdx.x == 0) asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" : : "l"(start), "r"(bytes));
-#endif
-}
-
 // Every generated kernel begins with this. It is always true, but the compiler cannot know that, and so cannot
 // move the reading of a `__restrict__` buffer ahead of the wait.
-INLINE bool wait_for_earlier_kernel(bool admits = false) {
+INLINE bool wait_for_earlier_kernel() {
   uint64_t time = 0;
-  if (admits && gridDim.x <= 256) admit_next_kernel();
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait; mov.u64 %0, %%clock64;" : "=l"(time) : : "memory");
 #endif

@@ -66,8 +66,6 @@ class Operation(ABC):
 class Generated(Operation):
     """One kernel, for one launch or for several that are independent and have equally many threads."""
 
-    prefetches = False
-
     def __init__(self, gpu: Gpu, launches: Sequence[Launch]) -> None:
         self.source, values = dialect.kernel(launches, gpu.fault_address)
         self.operands = [(storage, 0) for launch in launches for storage in launch.buffers]
@@ -75,12 +73,7 @@ class Generated(Operation):
         self.aligned = [storage for launch in launches if launch.vectors for storage in launch.buffers]
         self._arguments, self._pointers = Arguments(values), slice(len(self.operands))
         groups, first = sum(launch.groups for launch in launches), launches[0]
-        self.prefetches = bool(first.before)
         self._how = gpu.early_launch(groups, first.threads, first.unnamed_shared_bytes)
-
-    def admit_next(self) -> None:
-        """Let the next kernel start at once. That helps one that prefetches, and only crowds others."""
-        self.source = self.source.replace("wait_for_earlier_kernel()", "wait_for_earlier_kernel(true)")
 
     def adopt(self, function: Any) -> None:
         """Called once all of a program's kernels are compiled."""

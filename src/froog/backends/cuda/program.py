@@ -23,7 +23,6 @@ from froog.compiler.plan import Plan, Step, Storage
 from froog.core.shapes import Buffer
 
 _MOST_GRAPHS = 8
-_LOOKAHEAD = 8  # small kernels, such as those between two products of a decoder
 _position = attrgetter("allocation.memory", "offset")
 
 
@@ -37,9 +36,6 @@ class CudaProgram(Program):
         self.setup, self.operations = launches_of(walker.walk(plan.setup)), launches_of(self.work)
         every = self.setup + self.operations
         self._generated = [x for x in every_launch(every) if isinstance(x, Generated)]
-        for at, operation in enumerate(self._generated, 1):
-            if any(x.prefetches for x in self._generated[at : at + _LOOKAHEAD]):
-                operation.admit_next()
         self._load([x for x in every_launch(every) if isinstance(x, LibraryCall)])
 
         self.arena_bytes = plan.arena_bytes

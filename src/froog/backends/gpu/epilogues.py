@@ -11,17 +11,17 @@ from froog.compiler.index import Index
 from froog.compiler.plan import Call, Expr, Kernel, Storage, Store
 
 
-def deliver(w: GpuWriter, call: Call, position: str, value: str) -> None:
-    """`value` is the cell at `position` in the memory of the call's result."""
-    output = call.outputs[0].storage
+def deliver(w: GpuWriter, call: Call, position: str, *values: str) -> None:
+    """`values` are the cells at `position` in the memory of each of the call's results."""
     if call.epilogue is None:
-        w.put(output, position, w.dialect.rounded(value, output.dtype))
+        for view, value in zip(call.outputs, values):
+            w.put(view.storage, position, w.dialect.rounded(value, view.storage.dtype))
         return
     w.adopt(call.epilogue)
     w.place(w.let(position), list(w.loops))
     for expr in call.epilogue.expressions():
         if expr.op == "result":
-            w.define(expr, w.dialect.rounded(value, expr.dtype))
+            w.define(expr, w.dialect.rounded(values[expr.value], expr.dtype))
     w.store(call.epilogue.stores)
 
 

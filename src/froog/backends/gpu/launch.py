@@ -20,7 +20,6 @@ class GpuDialect(Dialect):
     wide_index_type = "int64_t"  # replaces `index_type` in kernels that reach past 2**31 cells
     has_quick_functions = False  # `quick_sigmoid`, `quick_exp` for softmax and `quick_gate` for GELU
     unrolls = True  # whether the compiler can be asked to unroll a loop
-    prefetches = False  # whether there is `prefetch(pointer, bytes)`; see `Launch.before`
     reads_quads = False  # whether it has `load_quad`, for want of vectors
     barrier = ""  # the statement that waits for the work group, and publishes its shared memory
 
@@ -136,7 +135,6 @@ class Launch:
     unnamed_shared_bytes: int = 0  # beyond `shared`, which the body finds by itself; only on CUDA
     spans: dict[Storage, range] = field(default_factory=dict)  # of callers' views; see `cells`
     quads: set[Storage] = field(default_factory=set)  # that it never writes, and reads four cells at a time
-    before: str = ""  # statements that only prefetch, and so may run while the kernel before is still at work
 
     def cells(self, storage: Storage) -> range:
         """All that the kernel may touch of a buffer, counted from its first cell. It is never empty."""

@@ -1,7 +1,7 @@
 """A few tokens times large matrices, of floats or quantised: all that matters is how fast those are read.
 
 A work group takes a few rows, which are one run of memory. Its members share out the depth, each for four
-rows, and then pool their sums. The matrices of one call have their results side by side.
+rows, and then pool their sums. A call may have several matrices; see compiler/siblings.py.
 """
 
 from __future__ import annotations
@@ -34,8 +34,10 @@ _MOST_QUANTIZED_TOKENS = 16  # for more, it pays to dequantise once and use the 
 _LEAST_WEIGHTS = 1 << 16
 _RUN = 8  # floats of a row that a thread takes at a time
 _FAN_IN = 16
-_RESIDENT = 1024  # threads that keep a unit's loads going
-_UNROLL = 2
+# Threads that keep a unit's loads going. One that reads panels has more loads on their way.
+_RESIDENT, _RESIDENT_FOR_PANELS = 2048, 512
+_USUAL_THREADS = 128
+_UNROLL = 4
 
 
 def _suits_floats(call: Node, _: object) -> bool:
@@ -62,62 +64,59 @@ def _layout(call: Node, operands: Sequence[Strided]) -> Layout:
 
 
 class _Product:
+    """A part is the one or two matrices that a work group reads. A line is one token of one result."""
+
     def __init__(self, call: Call, walker: GpuWalker) -> None:
         target = walker.target
-        self.call, self.kind = call, call.params.get("kind")
+        self.call, self.kind, self.vectors = call, call.params.get("kind"), walker.vectors
         self.w = GpuWriter.of_call(call, target, walker.eager)
-        self.x, *self.matrices = call.inputs
-        self.vectors = walker.vectors
-        self.tiles = ceil_div(self.x.shape[0], _TOKENS)
+        self.x, *matrices = call.inputs
+        self.parts = [matrices] if len(call.outputs) > 1 else [[matrix] for matrix in matrices]
+        self.heights = [part[0].shape[0] * (PANEL if self.kind else 1) for part in self.parts]
         self.tokens = min(power_of_two(self.x.shape[0]), _TOKENS)
+        self.tiles, self.lines = ceil_div(self.x.shape[0], self.tokens), self.tokens * len(call.outputs)
         self.rows = PANEL if self.kind else _ROWS  # of a work group
         self.across = self.rows // _ROWS  # threads in a member
         self.steps = self.x.shape[1] // (PAIR if self.kind else _RUN)
-        self.heights = [matrix.shape[0] * (PANEL if self.kind else 1) for matrix in self.matrices]
         self.groups = self.tiles * sum(ceil_div(height, self.rows) for height in self.heights)
-        to_fill = power_of_two(target.units * _RESIDENT // self.groups)
-        most = min(target.most_threads, 512 // self.tokens)
-        self.threads = max(min(power_of_two(self.steps) * self.across, max(to_fill, 128), most), 64)
+        resident = target.units * (_RESIDENT_FOR_PANELS if self.kind else _RESIDENT)
+        to_fill = max(power_of_two(resident // self.groups), _USUAL_THREADS)
+        threads = min(power_of_two(self.steps) * self.across, to_fill, target.most_threads, 512 // self.lines)
+        self.threads = max(threads, self.lines * self.rows, 64)
 
     def launch(self) -> Launch:
-        w, dialect, before = self.w, self.w.dialect, ""
-        if self.vectors and dialect.prefetches:
-            self.prefetch()
-            before, w.lines = "\n".join(w.lines), []
-        w.write(dialect.array(dialect.type(float32), "sums", self.tokens * _ROWS))
-        self.clear("sums", self.tokens * _ROWS)
+        w, dialect = self.w, self.w.dialect
+        w.write(dialect.array(dialect.type(float32), "sums", self.lines * _ROWS))
+        for cell in w.unrolled(self.lines * _ROWS):
+            w.write(f"sums[{cell}] = {w.zero(float32)};")
         for name in "column", "end":
             w.write(dialect.variable(dialect.index_type, name, "0"))
-        first_token = w.let(f"group % {w.count(self.tiles)} * {self.tokens}")
-        last_token, pitch = w.count(self.x.shape[0] - 1), w.count(self.x.shape[1])
-        self.starts = [  # tokens and rows past the end repeat the last, and are never stored
-            w.let(
-                f"{w.count(self.x.offset)} + {w.smaller(w.let(f'{first_token} + {i}'), last_token)} * {pitch}"
-            )
-            for i in range(self.tokens)
-        ]
-        for number, matrix in enumerate(self.matrices):
+        first, last = w.let(f"group % {w.count(self.tiles)} * {self.tokens}"), w.count(self.x.shape[0] - 1)
+        # Tokens and rows past the end repeat the last, and are never stored.
+        tokens = [w.smaller(w.let(f"{first} + {token}"), last) for token in range(self.tokens)]
+        self.starts = [w.let(f"{w.count(self.x.offset)} + {x} * {w.count(self.x.shape[1])}") for x in tokens]
+        add = self.add_panel if self.kind else self.add_floats
+        for number, part in enumerate(self.parts):
             with self.if_mine(number) as row:
                 w.write(f"column = {w.count(sum(self.heights[:number]))} + {row};")
                 w.write(f"end = {w.count(sum(self.heights[: number + 1]))};")
                 with self.own_steps() as step:
-                    (self.add_panel if self.kind else self.add_floats)(matrix, row, step)
-        total = self.pooled()
-        token, column = w.let(f"{first_token} + lane / {self.rows}"), w.let(f"column + lane % {self.rows}")
-        with w.block(
-            f"if ((lane < {self.tokens * self.rows}) & ({token} <= {last_token}) & ({column} < end))"
-        ):
-            deliver(w, self.call, f"{token} * {w.count(sum(self.heights))} + {column}", total)
-        return replace(w.launch(self.groups, self.threads), before=before)
+                    for result, matrix in enumerate(part):
+                        add(matrix, row, step, result * self.tokens)
+        totals, cells = self.pooled(), self.tokens * self.rows
+        token, column = w.let(f"{first} + lane / {self.rows}"), w.let(f"column + lane % {self.rows}")
+        with w.block(f"if ((lane < {cells}) & ({token} <= {last}) & ({column} < end))"):
+            deliver(w, self.call, f"{token} * {w.count(sum(self.heights))} + {column}", *totals)
+        return w.launch(self.groups, self.threads)
 
     @contextmanager
     def if_mine(self, number: int) -> Iterator[str]:
-        """A block for the work groups of one matrix, which yields their first row."""
+        """A block for the work groups of one part, which yields their first row."""
         w = self.w
         earlier = sum(ceil_div(height, self.rows) for height in self.heights[:number])
         row = w.let(f"(group / {w.count(self.tiles)} - {w.count(earlier)}) * {self.rows}", "row")
         mine = f"if (({row} >= 0) & ({row} < {w.count(self.heights[number])}))"
-        with w.block(mine if len(self.matrices) > 1 else ""):
+        with w.block(mine if len(self.parts) > 1 else ""):
             yield row
 
     @contextmanager
@@ -130,29 +129,13 @@ class _Product:
             with w.block(f"if ({step} < {w.count(self.steps)})" if is_ragged else ""):
                 yield step
 
-    def prefetch(self) -> None:
-        w = self.w
-        for number, (matrix, height) in enumerate(zip(self.matrices, self.heights)):
-            pitch, itemsize = matrix.strides[0] // (PANEL if self.kind else 1), matrix.storage.dtype.itemsize
-            if matrix.offset * itemsize % w.target.vector_bytes == 0:
-                with self.if_mine(number) as row:
-                    start = (
-                        f"{w.buffer(matrix.storage)} + {w.count(matrix.offset)} + {row} * {w.count(pitch)}"
-                    )
-                    rows = w.smaller(str(self.rows), f"{w.count(height)} - {row}")
-                    w.write(f"prefetch({start}, {rows} * {w.count(pitch * itemsize)});")
-
-    def clear(self, array: str, count: int) -> None:
-        for cell in self.w.unrolled(count):
-            self.w.write(f"{array}[{cell}] = {self.w.zero(float32)};")
-
     def add(self, total: str, a: str, b: str) -> None:
         self.w.write(f"{total} = {self.w.dialect.multiply_add(a, b, total, float32)};")
 
     def run_of(self, view: View, at: str) -> str:
         return self.w.fetch(view.storage, at, _RUN, self.vectors and view.offset % _RUN == 0)
 
-    def add_floats(self, matrix: View, first_row: str, step: str) -> None:
+    def add_floats(self, matrix: View, first_row: str, step: str, line: int) -> None:
         w, last, pitch = self.w, self.w.count(matrix.shape[0] - 1), self.w.count(matrix.shape[1])
         inputs = [self.run_of(self.x, f"{start} + {step} * {_RUN}") for start in self.starts]
         for row in w.unrolled(_ROWS):
@@ -160,9 +143,9 @@ class _Product:
             weights = self.run_of(matrix, f"{start} + {step} * {_RUN}")
             for k in w.unrolled(_RUN):
                 for token, x in enumerate(inputs):
-                    self.add(f"sums[{token * _ROWS} + {row}]", f"{weights}[{k}]", f"{x}[{k}]")
+                    self.add(f"sums[{(line + token) * _ROWS} + {row}]", f"{weights}[{k}]", f"{x}[{k}]")
 
-    def add_panel(self, panels: View, first_row: str, step: str) -> None:
+    def add_panel(self, panels: View, first_row: str, step: str, line: int) -> None:
         w, first_row = self.w, self.w.let(f"{first_row} + lane % {self.across} * {_ROWS}")
         pair = Pair(w, panels, self.kind, first_row, _ROWS, step, self.vectors)
         for block in range(2):
@@ -178,7 +161,7 @@ class _Product:
                     for token, x in enumerate(inputs):
                         self.add(f"{dots}[{2 * token + k // HALF}]", weight, x[k])
                 for token, half in self.halves():
-                    total = f"sums[{token * _ROWS} + {row}]"
+                    total = f"sums[{(line + token) * _ROWS} + {row}]"
                     self.add(total, pair.factor(0, block, half, row), f"{dots}[{2 * token + half}]")
                     if self.kind.has_offsets:
                         self.add(total, pair.factor(1, block, half, row), f"-{totals[token][half]}")
@@ -190,28 +173,32 @@ class _Product:
         runs = [self.run_of(self.x, f"{at} + {first}") for first in range(0, BLOCK, _RUN)]
         return [f"{run}[{k}]" for run in runs for k in range(_RUN)]
 
-    def pooled(self) -> str:
-        """The sum over all members. The first lanes get one each, by token and then by row."""
-        w, dialect, results = self.w, self.w.dialect, self.tokens * self.rows
+    def pooled(self) -> list[str]:
+        """The sums over all members. The first lanes get one of each result, by token and then by row."""
+        w, dialect, results = self.w, self.w.dialect, self.lines * self.rows
         together = self.across  # neighbouring lanes whose sums are pooled already
         while together < w.target.subgroup:
-            for cell in w.unrolled(self.tokens * _ROWS):
+            for cell in w.unrolled(self.lines * _ROWS):
                 w.write(f"sums[{cell}] += {dialect.shuffle_xor(f'sums[{cell}]', together, float32)};")
             together *= 2
-        parts = self.threads // together
-        w.shared.append((dialect.type(float32), "parts", parts * results))
+        shares = self.threads // together
+        w.shared.append((dialect.type(float32), "shares", shares * results))
         with w.block(f"if (lane % {together} < {self.across})"):
             first = w.let(f"lane / {together} * {results} + lane % {together} * {_ROWS}")
-            for cell in w.unrolled(self.tokens * _ROWS):
-                w.write(f"parts[{first} + {cell} / {_ROWS} * {self.rows} + {cell} % {_ROWS}] = sums[{cell}];")
-        while parts > 1:
-            left = ceil_div(parts, _FAN_IN)
+            for cell in w.unrolled(self.lines * _ROWS):
+                w.write(
+                    f"shares[{first} + {cell} / {_ROWS} * {self.rows} + {cell} % {_ROWS}] = sums[{cell}];"
+                )
+        while shares > 1:
+            left = min(ceil_div(shares, _FAN_IN), self.threads // results)
             w.write(dialect.barrier)
             with w.block(f"if (lane < {left * results})"):
-                terms = [f"parts[lane + {part * results}]" for part in range(0, parts, left)]
-                w.write(f"parts[lane] = {' + '.join(terms)};")
-            parts = left
-        return "parts[lane]"
+                terms = [f"shares[lane + {share * results}]" for share in range(0, shares, left)]
+                w.write(f"shares[lane] = {' + '.join(terms)};")
+            shares = left
+        if self.lines > self.tokens:
+            w.write(dialect.barrier)
+        return [f"shares[lane + {first}]" for first in range(0, results, self.tokens * self.rows)]
 
 
 KERNELS = (
@@ -222,6 +209,7 @@ KERNELS = (
         layout=_layout,
         launches=lambda call, walker: [_Product(call, walker).launch()],
         takes_several=lambda call: True,
+        takes_pairs=True,
     ),
     HeavyKernel(
         [dequantize],
