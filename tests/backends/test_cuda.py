@@ -125,6 +125,13 @@ def test_a_layer_norms_gradients_take_one_pass(rows, columns, dtype, tolerance):
     assert sum(store.per_column for kernel in kernels for store in kernel.stores) >= 2
 
 
+def test_long_rows_that_are_walked_again_run_two_to_a_unit():
+    x, softmax = normal(33, 8212), froog.jit(lambda x: F.softmax(x, 1))
+    assert error_of(softmax(on_gpu(x)).numpy(), F.softmax(froog.Tensor(x), 1).numpy()) < 1e-5
+    (kernel,) = softmax._programs.last.program.code.program.operations
+    assert 2 * kernel._how.sharedMemBytes < cuda.gpu.shared_bytes < 3 * kernel._how.sharedMemBytes
+
+
 def test_column_sums_wait_for_the_kernel_over_rows():
     def using(library):
         return lambda x, weight: library.rms_norm(x, (48,), weight, 1e-5)

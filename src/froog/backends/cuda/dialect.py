@@ -57,7 +57,8 @@ class CudaDialect(CDialect):
         return cell and f"atomicAdd(({cell}*){buffer} + ({at}), ({cell}){value});"
 
 
-def target(processors: int, in_graph: bool = True) -> Target:
+def target(processors: int, in_graph: bool = True, shared_bytes: int = 0) -> Target:
+    """`shared_bytes` is the most that a work group can ask for."""
     return Target(
         CudaDialect(),
         processors,
@@ -65,6 +66,7 @@ def target(processors: int, in_graph: bool = True) -> Target:
         shared_bytes=49152,
         subgroup=32,
         vector_bytes=ALIGNMENT,
+        ballast_bytes=shared_bytes * 7 // 20,
         launch_cycles=1536 if in_graph else 12288,
     )
 

@@ -29,7 +29,7 @@ class CudaWalker(GpuWalker):
     """Its launches are `Operation`s. An entry of the table may also give plain `Launch`es."""
 
     def __init__(self, backend: CudaDevice, eager: bool) -> None:
-        super().__init__(dialect.target(backend.gpu.processors, in_graph=not eager), eager)
+        super().__init__(dialect.target(backend.gpu.processors, not eager, backend.gpu.shared_bytes), eager)
         self.backend = backend
 
     def runs(self, steps: Sequence[Step]) -> list[list[Step]]:

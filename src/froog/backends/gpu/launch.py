@@ -107,6 +107,7 @@ class Target:
     subgroup: int = 0  # lanes that can shuffle
     vector_bytes: int = 0  # in the widest load
     most_buffers: int = 64  # that one kernel can see
+    ballast_bytes: int = 0  # unused shared memory that keeps a third work group off a unit; 0 if unknown
     launch_cycles: int = 6144  # that one more launch costs
     depthwise_tiles: bool = False  # whether depthwise convolution may go through shared memory
     emulated: bool = False  # by a CPU, where unrolled kernels take seconds to compile

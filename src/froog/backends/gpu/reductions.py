@@ -22,6 +22,7 @@ _RUN = 16  # steps that go into a subtotal: one long chain of float32 additions 
 _MOST_STEPS = _RUN * _RUN
 _RESIDENT = 768  # threads on each unit when rows are split to fill the device; more would spill registers
 _MANY_ROWS = 256  # from here on, the launch that adds up the parts runs across rows
+_LONG_ROW = 2048  # steps
 _FAN_IN = 16  # totals that one thread adds up from shared memory
 
 
@@ -58,6 +59,10 @@ def reduce(kernel: Kernel, target: Target, generic: bool, width: int) -> list[La
     if kernel.stages == 1 and steps > _RUN:
         to_fill = ceil_div(target.units * _RESIDENT, teams.groups * teams.threads)
         parts = max(min(to_fill, steps // 4), ceil_div(steps, _MOST_STEPS))
+    if kernel.stages > 1 and teams.along > 1 and teams.steps > _LONG_ROW and target.ballast_bytes:
+        # Such as logits. With two at a time on each unit, a row is still in the cache for its next walk.
+        whole = Reduction(kernel, target, generic, replace(teams, threads=512, size=512)).whole()
+        return [replace(whole, unnamed_shared_bytes=target.ballast_bytes)]
     if parts == 1:
         return [Reduction(kernel, target, generic, teams).whole()]
 
