@@ -76,7 +76,9 @@ class Kernels:
         if with_pool:
             parts.append(_apart(toolchain.source("pool.c"), "froog0_", shared | {"froog_parallel"}))
         parts.append("FROOG_ALLOW_FUSED_SUMS")
+        last = ["FROOG_VECTORISED_BY_HAND"]  # saying so makes them build sooner
         for library, prefix in self.libraries.items():
             own = library._replace(files=tuple(name for name in library.files if name not in _SHARED))
-            parts.append(_apart(native.library_source(own), prefix, shared))
-        return "\n".join(parts)
+            text = _apart(native.library_source(own), prefix, shared)
+            (parts if "FROOG_SIMD" in text else last).append(text)
+        return "\n".join(parts + last)

@@ -29,12 +29,20 @@
 #pragma clang diagnostic ignored "-Wbitwise-instead-of-logical"
 #pragma clang diagnostic ignored "-Wpass-failed"
 #pragma clang fp contract(off)
+#ifdef __AVX512F__
+#define FROOG_SIMD _Pragma("clang loop vectorize(assume_safety) vectorize_width(16)")
+#else
 #define FROOG_SIMD _Pragma("clang loop vectorize(assume_safety)")
+#endif
 #define FROOG_ALLOW_FUSED_SUMS _Pragma("clang fp contract(fast)")
+#define FROOG_VECTORISED_BY_HAND
 #else
 #pragma GCC diagnostic ignored "-Wbool-compare"
 #pragma GCC diagnostic ignored "-Wint-in-bool-context"
 #pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#ifdef __OPTIMIZE__
+#pragma GCC optimize("O2")  // more only takes longer
+#endif
 #pragma GCC optimize("tree-vectorize", "vect-cost-model=dynamic", "wrapv", "no-trapping-math", "no-math-errno")
 #pragma GCC optimize("fp-contract=off")
 #ifdef __AVX512F__
@@ -42,9 +50,16 @@
 #endif
 #define FROOG_SIMD _Pragma("GCC ivdep")
 #define FROOG_ALLOW_FUSED_SUMS _Pragma("GCC optimize(\"fp-contract=fast\")")
+#define FROOG_VECTORISED_BY_HAND _Pragma("GCC optimize(\"no-tree-vectorize\")")
 #endif
 
+#if defined(__clang__) && defined(__AVX512F__)  // or it would split each vector in two
+#pragma clang attribute push(__attribute__((min_vector_width(512))), apply_to = function)
+#endif
 $kernels
+#if defined(__clang__) && defined(__AVX512F__)
+#pragma clang attribute pop
+#endif
 
 typedef struct {
   Task *task;
