@@ -53,6 +53,8 @@ class Contest:
                 self.start(name)
         try:
             reference.ask("write_weights")
+            if self.workload.from_onnx:
+                reference.ask("write_onnx")
             with ThreadPoolExecutor(len(self.results) if together else 1) as pool:
                 list(pool.map(self.warm_up, self.results))
             expected = self.oracle if self.oracle in self.running() else "reference"
@@ -72,7 +74,7 @@ class Contest:
     def warm_up(self, name: str) -> None:
         with self.attempt(name):
             process = self.start(name)
-            if name == "onnxruntime":
+            if name == "onnxruntime" and not self.workload.from_onnx:
                 self.export()
             self.results[name] = {**process.ask("prepare"), "rounds": []}
 

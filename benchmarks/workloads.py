@@ -47,6 +47,7 @@ class Workload:
     batches: int = 1  # different ones, used in turn
     options: dict[str, int] = field(default_factory=dict)  # of a transformer
     by_default: bool = True
+    from_onnx: bool = False  # froog loads the very file that ONNX Runtime runs
 
     def inputs(self) -> list[tuple[np.ndarray, ...]]:
         """The arguments of each step. Every process draws the same ones."""
@@ -116,6 +117,19 @@ def workloads(device: str) -> dict[str, Workload]:
     ]:
         (shape, options), runners = on_gpu if gpu else on_cpu, usual if task == "train" else inference
         listed.append(Workload(name, task, model, shape, runners, bfloat16=gpu, options=options))
+    for name, model, shape, options in [
+        ("onnx-minilm", "encoder", (8, 128), MINILM),
+        ("onnx-resnet50", "resnet50", (1, *photo), {}),
+        ("onnx-vit", "vit", (1, *photo), VIT_BASE),
+    ] * (not gpu):
+        listed.append(
+            Workload(name, "infer", model, shape, ("froog", "onnxruntime"), options=options, from_onnx=True)
+        )
+    for name, model, shape in [
+        ("c-convnet", "convnet", (1, 1, 28, 28)),
+        ("c-resnet18", "resnet18", (1, *photo)),
+    ]:
+        listed.append(Workload(name, "infer", model, shape, ("froog", "froog-c"), by_default=False))
     for name, sizes in MATMULS.items():
         runners = ("froog", "froog-eager", "torch", "jax", *([] if gpu else ["numpy"]))
         listed.append(Workload(f"matmul-{name}", "matmul", "matmul", sizes, runners, by_default=not gpu))

@@ -18,6 +18,7 @@ from benchmarks.workloads import CHECKED_STEPS, Workload
 RUNNERS = {
     "froog": "with_froog.Jitted",
     "froog-eager": "with_froog.Eager",
+    "froog-c": "with_froog.ExportedC",
     "torch": "with_torch.Eager",
     "torch-compile": "with_torch.Compiled",
     "transformers": "with_torch.Transformers",

@@ -1,6 +1,10 @@
 from __future__ import annotations
 
+import ctypes
+import functools
 import operator
+import os
+import subprocess
 from collections.abc import Callable
 from typing import Any
 
@@ -41,12 +45,18 @@ def training_step(model: nn.Module, optimizer: Any, bfloat16: bool = False) -> C
 class Eager(Runner):
     version = froog.__version__
 
-    def build(self) -> Callable[..., Any]:
-        if self.workload.task == "matmul":
-            return operator.matmul
+    def model(self) -> nn.Module:
+        if self.workload.from_onnx:
+            return froog.onnx.load(self.folder / "model.onnx")
         with nn.init._skipped():
             model = build_model(self.workload)
         model.load_state_dict(self.weights())
+        return model
+
+    def build(self) -> Callable[..., Any]:
+        if self.workload.task == "matmul":
+            return operator.matmul
+        model = self.model()
         model.to(self.device).train(self.workload.task == "train")
         if self.workload.task == "train":
             optimizer = optim.Adam(model.parameters(), lr=LEARNING_RATE)
@@ -88,3 +98,25 @@ class Jitted(Eager):
     def explain(self) -> None:
         if self.workload.task != "generate":
             self.step.explain(*map(self.place, self.workload.inputs()[0]))
+
+
+class ExportedC(Eager):
+    """The model as a C file. Its first call includes the build."""
+
+    def build(self) -> Callable[..., Any]:
+        model, source, library = self.model().eval(), self.folder / "net.c", self.folder / "net.so"
+        example = self.place(self.workload.inputs()[0][0])
+        result = np.empty(model(example).shape, np.float32)
+        froog.export(model, (example,), source, threads=self.threads)
+        flags = ["-O2", "-march=native", "-pthread", "-shared", "-fPIC"]
+
+        @functools.cache
+        def function() -> Any:
+            subprocess.run([os.environ.get("CC", "cc"), *flags, source, "-o", library, "-lm"], check=True)
+            return ctypes.CDLL(str(library)).net
+
+        def infer(x: Tensor) -> np.ndarray:
+            function()(ctypes.c_void_p(x.numpy().ctypes.data), ctypes.c_void_p(result.ctypes.data))
+            return result
+
+        return infer
