@@ -20,6 +20,7 @@ FOLLOWED = {
     "joined": lambda x: froog.concat([x, x, x[:1]]).cumulative_sum(0).pad([(1, 2), (0, 0)]),
     "positions": lambda x: x + TABLE[: len(x)] + froog.arange(len(x))[:, None] + np.arange(len(x))[:, None],
     "made": lambda x: froog.ones((len(x), len(x))).tril() @ x + froog.Tensor(np.ones(x.shape, np.float32)),
+    "masks": lambda x: (np.tri(len(x)) @ x, np.triu(np.ones((len(x),) * 2), 1) @ x, froog.eye(len(x)) @ x),
     "sorted": lambda x: (x.sort(0), x.argmax(0), x.softmax(0)),
     "padded to a multiple": lambda x: x.pad([(0, -len(x) % 8), (0, 0)]).reshape(-1, 32),
     "a shortcut at one": lambda x: x if len(x) == 1 else x.flip(0),

@@ -7,6 +7,7 @@ from operations import ROWS
 
 import froog
 from froog import models, nn
+from froog.core import primitives as P
 from froog.exporting import to_onnx
 from froog.nn import functional as F
 
@@ -169,6 +170,26 @@ def test_loops_and_branches_stay_what_they_are(tmp_path):
     assert {"Loop", "If"} <= set(run.operators)
     for x in abs(normal(1, 3)), -abs(normal(9, 3)):
         assert_same(run(x), eager(looping, x))
+
+
+@pytest.mark.parametrize(
+    ("opset", "last"), [(23, lambda x: x), (24, F.silu), (26, lambda x: F.silu(x.copysign(-x)))]
+)
+def test_operators_run_under_each_later_opset(opset, last, tmp_path):
+    model = nn.Sequential(nn.GroupNorm(2, 4), nn.RMSNorm(8), nn.GELU(), nn.LayerNorm(8), nn.AvgPool2d(2))
+
+    def work(x):
+        y = model(x)
+        return last(F.scaled_dot_product_attention(y, y, y, y[..., :1, :] > 0).log_softmax(-1))
+
+    assert_same(exported(work, [x := normal(*IMAGES)], tmp_path)(x), eager(work, x))
+    assert onnx.load(tmp_path / "net.onnx").opset_import[0].version == opset
+
+
+def test_every_float16_is_read_from_its_bits(tmp_path):
+    bits = np.arange(2**16).astype(np.uint16)
+    (found,) = exported(lambda x: P.bitcast(x, dtype=froog.float16), [bits], tmp_path)(bits)
+    np.testing.assert_array_equal(found, bits.view(np.float16))
 
 
 def test_a_bad_index_is_an_error_there_too(tmp_path):

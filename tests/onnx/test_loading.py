@@ -153,8 +153,10 @@ def test_loops_and_branches_are_compiled(write):
 def test_shapes_that_depend_on_data_run_eagerly(write):
     model = froog.onnx.load(write("g (float[N] x) => (int64[1, M] y) { y = NonZero(x) }"))
     assert model(np.float32([0, 2, 3])).tolist() == [[1, 2]]
-    with pytest.raises(froog.TraceError, match="NonZero.*without jit"):
-        froog.jit(model)(np.float32([0, 2, 3]))
+    jitted = froog.jit(model)
+    with pytest.warns(UserWarning, match="NonZero.*runs eagerly"):
+        assert jitted(np.float32([0, 2, 3])).tolist() == [[1, 2]]
+    assert jitted(np.float32([1, 0, 0])).tolist() == [[0]]
 
 
 @pytest.mark.parametrize(

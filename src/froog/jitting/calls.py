@@ -19,7 +19,7 @@ from froog.jitting.survey import Survey
 from froog.jitting.trace import Trace, device_of
 from froog.jitting.turns import tracing
 from froog.support import callers, interrupts
-from froog.transforms.tracing import DeviceMismatch
+from froog.transforms.tracing import DeviceMismatch, NeedsValuesError
 
 _MOST_PROGRAMS = 64  # for each function; the one used longest ago goes first
 _TRACES_BEFORE_WARNING = 10
@@ -91,7 +91,12 @@ class Programs:
             reasons.append(bound)
         else:
             with tracing.lock:
-                trace = self.trace(arguments)
+                try:
+                    trace = self.trace(arguments)
+                except NeedsValuesError as error:
+                    _warn(f"{error}. So {self.name} runs eagerly.")
+                    self.eager_device, self.by_key, self.last = "cpu", {}, None
+                    return None
                 if self.has_doubles and _lacks_doubles(trace.device, arguments):
                     self.has_doubles = False
                     return self.find(arguments)

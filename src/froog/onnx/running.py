@@ -16,8 +16,9 @@ from froog.onnx.definitions import definition
 from froog.onnx.graph import Graph, Node
 from froog.onnx.operators import find
 from froog.onnx.values import Value, as_array, checked_shape
+from froog.transforms.tracing import NeedsValuesError
 
-_ERRORS = TraceError, NotImplementedError, IndexError, TypeError, MemoryError, ValueError
+_ERRORS = NeedsValuesError, TraceError, NotImplementedError, IndexError, TypeError, MemoryError, ValueError
 
 
 class _Folding(Mode):

@@ -20,6 +20,7 @@ from froog.core.dtypes import DType
 from froog.core.shapes import Shape
 from froog.core.tensor import Tensor, constant
 from froog.nn import QuantizedWeight
+from froog.transforms.tracing import NeedsValuesError
 
 Array = np.ndarray
 Value = Any
@@ -87,9 +88,8 @@ def as_array(value: Value) -> Array:
     try:
         return np.asarray(value._read())
     except TraceError:
-        raise TraceError(
-            "a shape or a setting depends on the data here, so this model cannot be traced; "
-            "call it without jit"
+        raise NeedsValuesError(
+            "a shape or a setting depends on the data here, which no trace can follow"
         ) from None
 
 

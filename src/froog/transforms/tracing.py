@@ -92,6 +92,10 @@ class Placeholder:
         return f"<traced {self.dtype} of shape {self.shape}>"
 
 
+class NeedsValuesError(TraceError):
+    """Like reading a placeholder, but in a model that its user cannot rewrite. So `jit` runs it eagerly."""
+
+
 class DeviceMismatch(ValueError):  # noqa: N818
     def __init__(self, name: str, devices: Sequence[str]) -> None:
         self.devices = list(dict.fromkeys(devices))

@@ -12,10 +12,9 @@ from typing import Any
 import numpy as np
 
 from froog.composites.composite import Composite
-from froog.core import dtypes
 from froog.core.records import ELEMENTWISE
 from froog.exporting.recording import Recording, refusal
-from froog.exporting.to_onnx import control, fused, primitives, scalars  # noqa: F401 (they add their rules)
+from froog.exporting.to_onnx import arrays, control, fused, primitives, scalars  # noqa: F401 (most only add their rules)
 from froog.exporting.to_onnx.builder import RULES, WEIGHT, Block, Builder, Value
 from froog.transforms.graph import INPUT, Graph, Node
 from froog.transforms.tracing import definition
@@ -38,6 +37,8 @@ class _Converter(Builder):
 
     def _node(self, node: Node) -> Any:
         inputs = [self.values[x] for x in node.inputs]
+        if not node.size:  # runtimes often fail on empty tensors, so as few as possible reach them
+            return self.constant(np.zeros(node.shape), node.dtype)
         try:
             found = (each(self, node, *inputs, **node.params) for each in RULES.get(node.op, ()))
             own = next(filter(None, found), None)
@@ -57,22 +58,6 @@ class _Converter(Builder):
         self.within_definition = before
         return results
 
-    def array(self, array: np.ndarray) -> Value:
-        """An array that repeats or counts is written as that, which stays right when its size changes."""
-        short = array
-        for axis in range(array.ndim):
-            first = short[(slice(None),) * axis + (slice(1),)]
-            short = first if first.size and (short == first).all() else short
-        line = short.reshape(-1)
-        if line.size > 2 and line.size in short.shape and (np.diff(line.astype(float)) == 1).all():
-            counted = self(
-                "Add", self.cast(self.count(line.size), line.dtype), self.constant(line[0], line.dtype)
-            )
-            value = self.reshape(counted, short.shape)
-        else:
-            value = self.constant(short, array.dtype)
-        return value if short.shape == array.shape else self.expand(value, array.shape)
-
 
 def convert(recording: Recording, resizable: bool = False) -> Block:
     g, arguments, inputs = _Converter(), [], []
@@ -82,8 +67,7 @@ def convert(recording: Recording, resizable: bool = False) -> Block:
             name, tensor = recording.weights[node]
             value = g(WEIGHT, dtype=node.dtype, name=name, tensor=tensor)
         elif (array := recording.constants.get(node)) is not None:
-            is_plain = not resizable or dtypes.is_float(array.dtype) and array.itemsize < 4
-            value = g.constant(array, node.dtype) if is_plain else g.array(array)
+            value = arrays.described(g, array) if resizable else g.constant(array, node.dtype)
         else:
             arguments.append(value := Value(node.dtype))
         inputs.append(value)

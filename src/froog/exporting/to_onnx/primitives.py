@@ -110,7 +110,7 @@ def _broadcast(g: Builder, node: Node, x: Value, shape: Shape) -> Value:
 
 @rule(P.concat)
 def _concat(g: Builder, node: Node, *parts: Value, axis: int) -> Value:
-    return g("Concat", *parts, axis=axis)
+    return g("Concat", *(x for x, part in zip(parts, node.inputs) if part.size), axis=axis)
 
 
 @rule(P.slice)

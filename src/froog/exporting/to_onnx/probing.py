@@ -20,6 +20,7 @@ SMALLEST_USUAL = 4  # below it, axes vanish, broadcast, or leave empty slices
 # The neighbours of numbers with many divisors show how a division rounds.
 MODEST = (1, 2, 3, 4, 5, 6, 7, 8, 13, 32, 63, 64, 65, 96, 239, 240, 241)
 LARGE = (1024, 20159, 20160, 20161)
+_MOST_ARRAY_BYTES = 2**26
 
 
 def parse(subject: Subject, dynamic_axes: Any, output_names: Sequence[str], tie_unnamed: bool) -> Axes:
@@ -83,6 +84,7 @@ class Prober:
         self.subject, self.axes = subject, axes
         self.blocks: dict[Sizes, Block] = {}
         self.failures: dict[Sizes, str] = {}  # at these, the function itself does not work
+        self.array_bytes: dict[Sizes, int] = {}
         given: dict[str, int] = {}
         for (number, axis), name in axes.items():
             if given.setdefault(name, size := subject.inputs[number].shape[axis]) != size:
@@ -122,24 +124,34 @@ class Prober:
                 self.failures[sizes] = f"with {self.described(sizes)}, {line} fails: {error}"
             else:
                 self.blocks[sizes] = convert(recording, resizable=True)
+                self.array_bytes[sizes] = sum(array.nbytes for array in recording.constants.values())
         return sizes in self.blocks
 
     def probe(self, candidates: Sequence[int]) -> None:
         """Vary each axis alone, and then all together."""
-        working = []
-        for i, own in enumerate(self.base):
-            tried = {*candidates, own, own + 1, 2 * own, 3 * own}
-            for _ in range(2):  # a branch that is found may hold another
-                usable = [size for size in sorted(tried) if size and self.works(self.changed(i, size))]
-                tried |= set(sorted(self.noted[i])[:48])
-            usable += [
-                size for size in sorted(tried - {*usable}) if size and self.works(self.changed(i, size))
-            ]
-            if len(usable) < 3:
-                why = self.failures[
-                    self.changed(i, own + 1 if own + 1 not in usable else max(tried - {*usable}))
-                ]
-                raise StuckError(f"the axis {self.names[i]!r} cannot be dynamic: {why}")
-            working.append([size for size in usable if SMALLEST_USUAL <= size <= max(MODEST)] or usable)
-        for turn in range(4) if len(working) > 1 else ():
-            self.works(tuple(sizes[(3 * turn + 2 * i + 1) % len(sizes)] for i, sizes in enumerate(working)))
+        modest = []
+        for i in range(len(self.base)):
+            usable = self._usable(i, candidates)
+            modest.append([size for size in usable if SMALLEST_USUAL <= size <= max(MODEST)] or usable)
+        for turn in range(4) if len(modest) > 1 else ():
+            self.works(tuple(sizes[(3 * turn + 2 * i + 1) % len(sizes)] for i, sizes in enumerate(modest)))
+
+    def _usable(self, i: int, candidates: Sequence[int]) -> list[int]:
+        own = self.base[i]
+        tried = {*candidates, own, own + 1, 2 * own, 3 * own} - {0}
+        for _ in range(3):  # a branch that is found may hold another
+            usable: list[int] = []
+            for size in sorted(tried):
+                if not (size in LARGE and usable and self._is_too_large(i, size, usable)):
+                    usable += [size] * self.works(self.changed(i, size))
+            tried |= set(sorted(self.noted[i] - {0})[:48])
+        if len(usable) < 3:
+            failed = [size for size in sorted(tried) if self.changed(i, size) in self.failures]
+            why = self.failures[self.changed(i, own + 1 if own + 1 in failed else failed[-1])]
+            raise StuckError(f"the axis {self.names[i]!r} cannot be dynamic: {why}")
+        return usable
+
+    def _is_too_large(self, i: int, size: int, smaller: list[int]) -> bool:
+        """NumPy arrays are really made, and a mask grows with the square of a size."""
+        first, last = (self.array_bytes[self.changed(i, each)] for each in (smaller[0], smaller[-1]))
+        return (last - first) * (size / smaller[-1]) ** 2 > _MOST_ARRAY_BYTES

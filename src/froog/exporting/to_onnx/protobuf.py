@@ -26,7 +26,8 @@ def code(dtype: DType) -> int:
 
 
 class _Writer:
-    def __init__(self, taken: Sequence[str]) -> None:
+    def __init__(self, taken: Sequence[str], opset: int) -> None:
+        self.opset = opset
         self.names: dict[Value, str] = {}
         self.arrays: dict[str, np.ndarray] = {}
         self.taken, self.counter = set(taken), itertools.count()
@@ -60,7 +61,14 @@ class _Writer:
                 continue
             sources = [self.names[x] for x in step.inputs]
             key = step.op, tuple(sources), tuple(step.attributes.items())
-            if key not in known:
+            if key not in known and step.op == "Swish" and self.opset > _LATER["Swish"]:
+                # ONNX Runtime runs its definition, which it finds for that one opset only.
+                gate, known[key] = self.fresh("Sigmoid"), [self.fresh("Mul")]
+                nodes += [
+                    helper.make_node("Sigmoid", sources, [gate]),
+                    helper.make_node("Mul", [*sources, gate], known[key]),
+                ]
+            elif key not in known:
                 known[key] = [wanted.get(x) or self.fresh(step.op) for x in step.outputs]
                 attributes = {name: self.attribute(value, known) for name, value in step.attributes.items()}
                 nodes.append(helper.make_node(step.op, sources, known[key], self.fresh("node"), **attributes))
@@ -86,9 +94,10 @@ def model(
     block: Block, input_names: Sequence[str], output_names: Sequence[str]
 ) -> tuple[onnx.ModelProto, dict[str, np.ndarray]]:
     """The model without its initializers, and those."""
-    writer = _Writer([*input_names, *output_names])
+    opset = max((_LATER.get(step.op, _OPSET) for step in block.walk()), default=_OPSET)
+    writer = _Writer([*input_names, *output_names], opset)
     graph = writer.graph(block, input_names, output_names, {})
-    opsets = [helper.make_opsetid("", max((_LATER.get(x.op, _OPSET) for x in block.walk()), default=_OPSET))]
+    opsets = [helper.make_opsetid("", opset)]
     made = helper.make_model(graph, opset_imports=opsets, ir_version=helper.find_min_ir_version_for(opsets))
     made.producer_name, made.producer_version = "froog", froog.__version__
     return made, writer.arrays

@@ -58,6 +58,19 @@ def _atan2(f: Formulas, y: Expr, x: Expr) -> Expr:
     return f("where", has_sign(y), f("negative", angle), angle)
 
 
+def _from_bits(f: Formulas, bits: Expr) -> Expr:
+    """A float16, as the scales of quantised weights are, without the new opset that BitCast asks for."""
+    bits = f.cast(bits, dtypes.uint32)
+    exponent = f.cast(f("bitwise_and", f("shift_down", bits, 10), 31), dtypes.float32)
+    fraction = f.cast(f("bitwise_and", bits, 1023), dtypes.float32)
+    digits = f("where", f("equal", exponent, 0), f("add", fraction, fraction), f("add", fraction, 1024))
+    size = f("multiply", digits, f("pow", 2, f("subtract", exponent, 25)))  # infinite in 16 bits from 2^16 on
+    size = f("where", f("less", 65536, size), math.nan, size)
+    return f.cast(
+        f("where", f("equal", f("bitwise_and", bits, 32768), 0), size, f("negative", size)), dtypes.float16
+    )
+
+
 _SPELLED_OUT: dict[str, Callable[..., Expr]] = {"expm1": _expm1, "log1p": _log1p, "atan2": _atan2}
 
 
@@ -74,7 +87,9 @@ def elementwise(g: Builder, node: Node) -> Value:
         f.constant(x.params["value"], x.dtype) if x.op is CONSTANT else f.make("given", x.dtype, value=g[x])
         for x in sources
     ]
-    if node.op in (P.cast, P.bitcast) or node.op in _FOR_FLOATS and dtypes.is_float(node.dtype):
+    if node.op is P.bitcast and (args[0].dtype, node.dtype) == (dtypes.uint16, dtypes.float16):
+        formula = _from_bits(f, args[0])
+    elif node.op in (P.cast, P.bitcast) or node.op in _FOR_FLOATS and dtypes.is_float(node.dtype):
         formula = f.make(_FOR_FLOATS.get(node.op, node.op.name), node.dtype, *args)
     elif node.op.name in _SPELLED_OUT:
         wide = dtypes.promote(node.dtype, dtypes.float32)
