@@ -13,7 +13,8 @@ MODULES = [
     "froog.transforms", "froog.random", "froog.gradient", "froog.gpu", "froog", "froog.tensor", "froog.nn",
     "froog.nn.functional", "froog.nn.init", "froog.optim", "froog.optim.lr_scheduler", "froog.data",
     "froog.models", "froog.distributed", "froog.trees", "froog.utils", "froog.ops", "froog.gradcheck",
-    "froog.gpu.buffer_utils", "froog.gpu.metal", "froog.linalg", "froog.fft", "froog.onnx",
+    "froog.gpu.buffer_utils", "froog.gpu.metal", "froog.linalg", "froog.fft",
+    "froog.distributions", "froog.onnx",
 ]  # fmt: skip
 
 HEAD = """\

@@ -187,7 +187,20 @@ from froog.random import seed
 if TYPE_CHECKING:
     import froog.distributed as distributed  # noqa: F401
     import froog.trees as trees  # noqa: F401
-    from froog import data, fft, gpu, gradcheck, gradient, linalg, models, nn, ops, optim, utils
+    from froog import (
+        data,
+        distributions,
+        fft,
+        gpu,
+        gradcheck,
+        gradient,
+        linalg,
+        models,
+        nn,
+        ops,
+        optim,
+        utils,
+    )
     from froog.composites.special import digamma, erfinv, lgamma
     from froog.exporting import export
     from froog.formats import load, save
@@ -260,12 +273,12 @@ __all__ = [
     "load", "save", "checkpoint", "grad", "jvp", "value_and_grad", "vjp", "vmap", "Device", "MetalDevice",
     "OpenCLDevice", "allocate_buffer", "download_tensor", "get_available_devices", "get_device",
     "is_buffer", "set_device", "synchronize", "upload_tensor", "cond", "fori_loop", "scan", "while_loop",
-    "jacobian", "hessian", "lgamma", "digamma", "erfinv", "fft", "linalg",
+    "jacobian", "hessian", "lgamma", "digamma", "erfinv", "fft", "linalg", "distributions",
     "export",
 ]
 
 _SUBMODULES = (
-    "data", "distributed", "fft", "gpu", "gradcheck", "gradient", "linalg", "models", "nn",
+    "data", "distributed", "distributions", "fft", "gpu", "gradcheck", "gradient", "linalg", "models", "nn",
     "onnx", "ops", "optim", "trees", "utils",
 )
 _DEFINED_IN = {
