@@ -11,6 +11,7 @@ from froog import models
 from froog.cli.common import number, whole_number
 from froog.models.loading import REPOSITORIES, repository_of
 from froog.models.text.cache import LanguageModel
+from froog.models.text.extras import text_library
 
 CHAT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 
@@ -61,6 +62,7 @@ def given_sampling(args: argparse.Namespace) -> dict[str, Any]:
 def load_model(args: argparse.Namespace, default: str) -> LanguageModel:
     """The model that the options name. Where they leave it open, `args.model` becomes the default."""
     adapter = args.adapter
+    text_library("tokenizers")  # if it is missing, say so before the download
     take_path_as_weights(args)
     if args.weights:
         os.stat(args.weights)

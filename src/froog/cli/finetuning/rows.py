@@ -119,16 +119,19 @@ def _messages(value: dict[str, Any], key: str, role: str | None = None) -> tuple
         return ({"role": role, "content": _string(value, key)},)
     if not isinstance(value[key], list) or not all(isinstance(each, dict) for each in value[key]):
         raise ValueError(f'its {key} must be a list such as [{{"role": "user", "content": "..."}}]')
+    messages = []
     for number, message in enumerate(value[key], 1):
         with blaming(f"message {number}"):
-            if _string(message, "role") not in _ROLES:
-                raise ValueError(
-                    f"its role is {reprlib.repr(message['role'])}, not one of {', '.join(_ROLES)}"
-                )
-            if message.get("tool_calls"):
-                raise ValueError("it has tool_calls; write them into its content")
-            _string(message, "content")
-    return tuple({"role": each["role"], "content": each["content"]} for each in value[key])
+            messages.append(_message(message))
+    return tuple(messages)
+
+
+def _message(given: dict[str, Any]) -> dict[str, str]:
+    if (role := _string(given, "role").strip().lower()) not in _ROLES:
+        raise ValueError(f"its role is {reprlib.repr(given['role'])}, not one of {', '.join(_ROLES)}")
+    if given.get("tool_calls"):
+        raise ValueError("it has tool_calls; write them into its content")
+    return {"role": role, "content": _string(given, "content")}
 
 
 def _string(value: dict[str, Any], key: str) -> str:

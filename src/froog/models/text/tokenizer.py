@@ -112,13 +112,19 @@ def _prepared(tokenizers: Any, tokenizer: Any) -> Any:
     if tokenizer.normalizer is not None:
         steps.append(tokenizer.normalizer)
     tokenizer.normalizer = tokenizers.normalizers.Sequence(steps)
-    tokenizer.add_special_tokens(
-        [
-            tokenizers.AddedToken(x.content, lstrip=x.lstrip, rstrip=x.rstrip, normalized=False, special=True)
-            for x in _special_tokens(tokenizer)
-            if x.normalized  # it would be looked for after the shield has gone
-        ]
-    )
+    ready = _ready(tokenizer)
+    late = [
+        tokenizers.AddedToken(x.content, lstrip=x.lstrip, rstrip=x.rstrip, normalized=False, special=True)
+        for x in _special_tokens(ready)
+        if x.normalized  # it would be looked for after the shield has gone
+    ]
+    if not late:
+        return ready
+    tokenizer.add_special_tokens(late)
+    return _ready(tokenizer)
+
+
+def _ready(tokenizer: Any) -> Any:
     if hasattr(tokenizer, "compile"):  # from version 1 of the library on, only its result can encode
         tokenizer.truncation = tokenizer.padding = None
         return tokenizer.compile()
@@ -128,7 +134,6 @@ def _prepared(tokenizers: Any, tokenizer: Any) -> Any:
 
 
 def _special_tokens(tokenizer: Any) -> list[Any]:
-    added = (
-        tokenizer.added_tokens if hasattr(tokenizer, "added_tokens") else tokenizer.get_added_tokens_decoder()
-    )
+    added = getattr(tokenizer, "added_tokens", None)  # as version 1 calls them
+    added = tokenizer.get_added_tokens_decoder() if added is None else added
     return [token for token in added.values() if token.special]
