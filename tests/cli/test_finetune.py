@@ -63,6 +63,7 @@ def read(tmp_path, text):
 def test_files_are_read_alike_however_they_were_saved(tmp_path):
     values = [PAIRS[0], {"text": "a\u2028b", "id": 7}, {"messages": TALK}]
     clean = [row[1:] for row in read(tmp_path, lines(values))]
+    assert [row[1:] for row in read(tmp_path, lines(values).replace("user", "User "))] == clean
     assert clean[1][0] == "a\u2028b"
     for text in lines(values), json.dumps(values), json.dumps(values, indent=2):
         for saved in (
