@@ -8,6 +8,7 @@ Both start from the same float32 weights and adapters, and take forward, backwar
 from __future__ import annotations
 
 import argparse
+import os
 import statistics
 import tempfile
 import time
@@ -42,7 +43,6 @@ def froog_texts(model: Any, batch: list[Example]) -> Step:
             model(tokens[:, :-1]).reshape((-1, model.vocabulary)), tokens[:, 1:].reshape(-1)
         )
         loss.backward()
-        optim.clip_grad_norm(model.parameters(), 1.0)
         optimizer.step()
         return loss
 
@@ -54,7 +54,7 @@ def froog_chats(model: Any, batch: list[Example]) -> Step:
     return lambda: steps.train(batch, RATE)
 
 
-def with_peft(name: str, adapter: str, batch: list[Example]) -> Step:
+def with_peft(name: str, adapter: str, batch: list[Example], clips: bool) -> Step:
     base = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
     model = peft.PeftModel.from_pretrained(base, adapter, is_trainable=True).train()
     trained = [each for each in model.parameters() if each.requires_grad]
@@ -73,7 +73,8 @@ def with_peft(name: str, adapter: str, batch: list[Example]) -> Step:
             model(tokens, use_cache=False).logits.flatten(0, 1), targets.flatten()
         )
         loss.backward()
-        torch.nn.utils.clip_grad_norm_(trained, 1.0)
+        if clips:
+            torch.nn.utils.clip_grad_norm_(trained, 1.0)
         optimizer.step()
         return loss.item()
 
@@ -102,18 +103,19 @@ def seconds(step: Step) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.lora", description=__doc__)
     parser.add_argument("tasks", nargs="*", metavar="TASK", default=["texts", "chats"], help="texts or chats")
-    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
+    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="or a folder")
     parser.add_argument("--rows", type=int, default=4)
     parser.add_argument("--tokens", type=int, default=128, help="in the longest row")
     parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
     torch.set_num_threads(threads.count())
     for task in options.tasks:
-        model = nn.add_lora(models.load(options.model, dtype=froog.float32))
+        source = {"weights" if os.path.isdir(options.model) else "name": options.model}
+        model = nn.add_lora(models.load(**source, dtype=froog.float32))
         batch = examples(task, options.rows, options.tokens, model.vocabulary)
         with tempfile.TemporaryDirectory() as adapter:
             models.save_adapter(model, adapter)
-            theirs = with_peft(options.model, adapter, batch)
+            theirs = with_peft(options.model, adapter, batch, clips=task == "chats")
         ours = {"texts": froog_texts, "chats": froog_chats}[task](model, batch)
         found, expected = ([step() for _ in range(CHECKED_STEPS)] for step in (ours, theirs))
         np.testing.assert_allclose(found, expected, atol=0.02 * np.ptp(expected), err_msg="the losses differ")
