@@ -190,6 +190,24 @@ def test_bad_gguf_files_are_refused(tmp_path):
     refused("Q2_K")
 
 
+def test_a_damaged_gguf_header_gives_a_model_or_a_refusal(llama, tmp_path):
+    path = write_gguf(
+        random_model("llama3", num_hidden_layers=1), tmp_path / "x.gguf", gguf_vocabulary(llama)
+    )
+    whole, rng, refusals = np.fromfile(path, np.uint8), np.random.default_rng(0), 0
+    header = min(tensor.offset for tensor in gguf_file.read(path)[1].values())
+    for _ in range(150):
+        damaged = whole.copy()
+        damaged[rng.integers(-1200, 1000) % header] = rng.choice([0, 1, 9, 127, 255])  # mostly not the tokens
+        damaged.tofile(path)
+        try:
+            model = models.load(weights=path)
+            assert model.tokenizer is None or model.tokenizer.encode("a")
+        except ValueError:
+            refusals += 1
+    assert 30 < refusals < 150
+
+
 def test_the_vocabulary_of_a_gguf_file_splits_as_the_original(tmp_path):
     folder = hub_folder(SMOL, "tokenizer.json", "tokenizer_config.json")
     path = write_gguf(random_model("llama2"), tmp_path / "model.gguf", gguf_vocabulary(folder, "smollm"))
