@@ -120,14 +120,14 @@ def test_a_stopped_process_resumes_exactly(run, tmp_path, stop, status):
 
 
 def interrupt_at(step, patch):
-    schedule = training._schedule
+    schedule = training.schedule
 
     def interrupting(done, steps):
         if done == step:
             signal.raise_signal(signal.SIGINT)
         return schedule(done, steps)
 
-    patch.setattr(training, "_schedule", interrupting)
+    patch.setattr(training, "schedule", interrupting)
 
 
 def test_resuming_repeats_augmentation_and_dropout(run, tmp_path, monkeypatch):

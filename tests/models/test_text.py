@@ -91,14 +91,12 @@ def test_a_second_turn_and_an_edited_history_give_fresh_logits(model, monkeypatc
 
 
 def test_a_turn_reads_only_what_is_new_and_lengths_share_programs(folder, monkeypatch):
-    model, traces, starts = models.load(weights=folder), [], []
-    extend, write = models.Decoder._extend, models.Cache._write
-    monkeypatch.setattr(models.Decoder, "_extend", lambda *args: (traces.append(1), extend(*args))[1])
+    model, starts, write = models.load(weights=folder), [], models.Cache._write
     cache = models.Cache(model)
     for length in 3, 17, 40, 66:
         text = [length] * length
         text += models.generate(model, text, 3, cache=cache)
-    assert len(traces) == 2
+    assert cache._step._programs.traces == 2
     monkeypatch.setattr(models.Cache, "_write", lambda *args: (starts.append(args[2]), write(*args))[1])
     next(models.generate(model, [*text, 1, 2], cache=cache))
     assert starts == [len(text) - 1]
