@@ -172,7 +172,7 @@ def test_linear_layers_with_few_rows_or_columns(seed, shape, frozen, dtype, any_
 @pytest.mark.parametrize("seed", range(16))
 def test_weights_of_16_bits_are_read_as_they_are_stored(seed, dtype, any_threads):
     rng = np.random.default_rng(seed)
-    rows, (depth, columns) = [1, 3, 20, 301][seed % 4], rng.choice([7, 130, 259, 603], 2)
+    rows, (depth, columns) = [1, 3 + seed // 2, 20, 301][seed % 4], rng.choice([7, 130, 259, 603], 2)
     x, w = rng.integers(-9, 10, (rows, depth)).astype(np.float32), rng.integers(-9, 10, (depth, columns))
     by_columns = seed % 8 < 4
     weight = froog.asarray((w.T if by_columns else w).astype(dtype, order="C"))

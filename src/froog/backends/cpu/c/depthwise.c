@@ -69,10 +69,12 @@ INLINE const int64_t *list_pixels(const Conv *c, int64_t *list, int64_t y, int64
 #define STORE_PIXEL(i) AT(out + i * channels + at) = sum##i;
 
 INLINE void slide(const int taps, const int stride, real *out, const real *x, const real *w, const int64_t *list,
-                  const int64_t *end, int64_t channels) {
+                  const int64_t *end, int64_t channels, const real *below, int64_t line_cells) {
   const int reach = run_reach(taps, stride);
   for (int64_t channel = 0; channel < channels; channel += LANES) {
     const int64_t at = MAX(0, MIN(channel, channels - LANES));  // the last vector may overlap the one before
+    for (int i = 0; below && i < stride; i++)
+      UNROLLED for (int j = 0; j < PIXELS * stride; j++) __builtin_prefetch(below + i * line_cells + j * channels + at, 0, 2);
     EACH_PIXEL(START_PIXEL)
     for (const int64_t *run = list; run < end; run += 1 + reach) {
       vector weights[7];
@@ -88,11 +90,13 @@ INLINE void slide(const int taps, const int stride, real *out, const real *x, co
   }
 }
 
-static void weighted_sums(const Conv *c, real *out, const real *x, const real *w, const int64_t *list, const int64_t *end) {
+// `below` are the pixels that the next line of the result will be the first to read, if they are worth fetching.
+static void weighted_sums(const Conv *c, real *out, const real *x, const real *w, const int64_t *list, const int64_t *end,
+                          const real *below) {
 #define SLIDE(taps, stride) \
-  if (c->run == taps && c->stride_x == stride) return slide(taps, stride, out, x, w, list, end, c->channels);
+  if (c->run == taps && c->stride_x == stride) return slide(taps, stride, out, x, w, list, end, c->channels, below, c->width * c->channels);
   SLIDE(3, 1) SLIDE(3, 2) SLIDE(5, 1) SLIDE(5, 2) SLIDE(7, 1)
-  slide(1, 1, out, x, w, list, end, c->channels);
+  slide(1, 1, out, x, w, list, end, c->channels, 0, 0);
 }
 
 // Copies `count` cells, and a vector of zeros after them. Returns the end.
@@ -111,6 +115,7 @@ void depthwise(const Job *job, int64_t begin, int64_t end, void *scratch) {
   const Conv geometry = *(const Conv *)job->sizes, *c = &geometry;
   const int64_t channels = c->channels, span = (c->filter_width - 1) * c->dilation_x + (PIXELS - 1) * c->stride_x;
   const int64_t taps = c->filter_height * c->filter_width, image_cells = c->height * c->width * channels;
+  const bool is_large = c->images * image_cells > 1 << 17;
   const int64_t copied = channels < LANES ? MIN(LANES, c->images * image_cells) : 0;
   const real *input = job->buffers[0], *last = input + c->images * image_cells - copied, *w = job->buffers[1];
   real *block = scratch, *zeros = block + odd_pitch((c->row_block + PIXELS) * channels + LANES);
@@ -131,7 +136,8 @@ void depthwise(const Job *job, int64_t begin, int64_t end, void *scratch) {
       const bool interior = left >= 0 && right < c->width && (lowest * c->width + right) * channels < to.last;
       if (!interior || !was_interior) list_end = list_pixels(c, list, y, listed_at = at, to);
       was_interior = interior;
-      weighted_sums(c, block + (at - first) * channels, x + (at - listed_at) * c->stride_x * channels, w, list, list_end);
+      const real *below = is_large ? x + ((lowest + 1) * c->width + at * c->stride_x) * channels : 0;
+      weighted_sums(c, block + (at - first) * channels, x + (at - listed_at) * c->stride_x * channels, w, list, list_end, below);
       at = MIN(at + PIXELS, c->out_width);
       if (at - first < c->row_block && at < c->out_width) continue;
       deliver(job, job->buffers[2], channels, block, channels, line * c->out_width + first, at - first, 0, channels);

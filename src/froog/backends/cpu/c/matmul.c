@@ -28,6 +28,22 @@ INLINE void pack_squares(const Stored stored, real *to, int64_t width, const voi
     }
 }
 
+// Two bfloat16s are turned as one float, and parted afterwards.
+static void pack_pairs(real *to, int64_t width, const uint16_t *from, int64_t step, int64_t rows, int64_t columns) {
+  typedef uint32_t words __attribute__((vector_size(VECTOR_BYTES), aligned(2), may_alias));
+  for (int64_t left = 0; left < columns; left += LANES)
+    for (int64_t next = 0; next < rows; next += 2 * LANES) {
+      const int64_t row = MIN(next, rows - 2 * LANES);
+      vector square[LANES];
+      UNROLLED for (int i = 0; i < LANES; i++) square[i] = (vector)(*(const words *)(from + MIN(left + i, columns - 1) * step + row));
+      transpose_square(square);
+      UNROLLED for (int i = 0; i < LANES; i++) {
+        AT(to + (row + 2 * i) * width + left) = (vector)((words)square[i] << 16);
+        AT(to + (row + 2 * i + 1) * width + left) = (vector)((words)square[i] & 0xffff0000);
+      }
+    }
+}
+
 INLINE void pack_lines(const Stored stored, real *to, int64_t width, const void *from, const Matrices *m, int64_t rows,
                        int64_t columns) {
   for (int64_t row = 0; row < rows; row++)
@@ -83,7 +99,9 @@ static void pack_panel(const Packing *p, real *target, const void *source, int64
   const int64_t rows = bottom - top, columns = MIN(p->width, m->columns - first);
   const void *corner = cell_at(source, top * m->row_step + first * m->column_step, p->stored);
   const bool by_squares = p->row_taps * p->column_taps == 1 && m->row_step == 1 && m->column_step != 1 && rows >= LANES;
-  if (by_squares && (p->stored || LANES > 8))
+  if (by_squares && p->stored == AS_BFLOAT16 && rows >= 2 * LANES)
+    pack_pairs(target + top * p->width, p->width, corner, m->column_step, rows, columns);
+  else if (by_squares && (p->stored || LANES > 8))
     FOR_STORED(p->stored, pack_squares, target + top * p->width, p->width, corner, m->column_step, rows, columns);
   else if (p->stored)
     FOR_STORED(p->stored, pack_lines, target + top * p->width, p->width, corner, m, rows, columns);
@@ -208,27 +226,38 @@ static void sum_tiles(const Job *job, Block part, Block following, real *block) 
 
 // c = a b, where rows of `a` and columns of `b` both lie along the depth, so that nothing needs packing. Four
 // far-apart columns are read together, because memory serves several streams faster than one.
-#define EACH_STREAM(DO) DO(0) DO(1) DO(2) DO(3)
-#define POINT_STREAM(j) \
-  const int64_t at##j = MIN(first + j * quarter, columns - 1); \
-  const char *b##j = cell_at(b, at##j * column_step, stored);
-#define START_STREAM(j) vector sum##j = {0}; real rest##j = 0;
-#define FETCH_STREAM(j) __builtin_prefetch((const char *)cell_at(b##j, k, stored) + 1024);
-#define ADD_VECTOR(j) sum##j += AT(line + k) * read_vector(b##j, k, stored);
-#define ADD_CELL(j) rest##j += line[k] * read_cell(b##j, k, stored);
-#define FINISH_STREAM(j) c[row * pitch + at##j] = total(sum##j) + rest##j;
+enum { STREAMS = 4, DOT_ROWS = TILE_VECTORS };
+
+// Sums for `together` rows, of which `rows` are wanted. Each stream's column is `at`.
+INLINE void dot_tile(const Stored stored, const int together, const real *a, int64_t row_step, int64_t rows, int64_t depth,
+                     const void *b, int64_t column_step, const int64_t *at, real *c, int64_t pitch) {
+  vector sums[MAX(LANES, STREAMS * DOT_ROWS)];
+  real found[MAX(LANES, STREAMS * DOT_ROWS)];
+  UNROLLED for (int i = 0; i < MAX(LANES, STREAMS * together); i++) sums[i] = (vector){0};
+  int64_t k = 0;
+  for (; k + LANES <= depth; k += LANES)
+    UNROLLED for (int j = 0; j < STREAMS; j++) {
+      __builtin_prefetch((const char *)cell_at(b, at[j] * column_step + k, stored) + 1024);
+      const vector weights = read_vector(b, at[j] * column_step + k, stored);
+      UNROLLED for (int i = 0; i < together; i++) sums[i * STREAMS + j] += AT(a + MIN(i, rows - 1) * row_step + k) * weights;
+    }
+  UNROLLED for (int i = 0; i < STREAMS * together; i += LANES) AT(found + i) = totals(sums + i);
+  for (int64_t i = 0; i < MIN(together, rows); i++)
+    for (int j = 0; j < STREAMS; j++) {
+      real sum = found[i * STREAMS + j];
+      for (int64_t rest = k; rest < depth; rest++) sum += a[i * row_step + rest] * read_cell(b, at[j] * column_step + rest, stored);
+      c[i * pitch + at[j]] = sum;
+    }
+}
+
 INLINE void dot_products(const Stored stored, const real *a, int64_t row_step, int64_t rows, int64_t depth, const void *b,
                          int64_t column_step, int64_t columns, real *c, int64_t pitch) {
-  for (int64_t first = 0, quarter = blocks_in(columns, 4); first < quarter; first++) {
-    EACH_STREAM(POINT_STREAM)
-    for (int64_t row = 0; row < rows; row++) {
-      const real *line = a + row * row_step;
-      EACH_STREAM(START_STREAM)
-      int64_t k = 0;
-      for (; k + LANES <= depth; k += LANES) { EACH_STREAM(FETCH_STREAM) EACH_STREAM(ADD_VECTOR) }
-      for (; k < depth; k++) { EACH_STREAM(ADD_CELL) }
-      EACH_STREAM(FINISH_STREAM)
-    }
+  for (int64_t first = 0, apart = blocks_in(columns, STREAMS); first < apart; first++) {
+    int64_t at[STREAMS], row = 0;
+    UNROLLED for (int j = 0; j < STREAMS; j++) at[j] = MIN(first + j * apart, columns - 1);
+    for (; row + 1 < rows; row += DOT_ROWS)
+      dot_tile(stored, DOT_ROWS, a + row * row_step, row_step, rows - row, depth, b, column_step, at, c + row * pitch, pitch);
+    if (row < rows) dot_tile(stored, 1, a + row * row_step, row_step, 1, depth, b, column_step, at, c + row * pitch, pitch);
   }
 }
 
@@ -241,7 +270,7 @@ void matmul(const Job *job, int64_t begin, int64_t end, void *scratch) {
   for (int64_t task = begin; task < end; task++) {
     const Block part = block_of(task, p->cuts, m->rows, right->columns);
     if (part.rows <= 0) continue;
-    if (lie_along_depth && shorter_side <= TILE_ROWS && depth >= 16 * shorter_side)
+    if (lie_along_depth && shorter_side <= 8 && depth >= 16 * shorter_side)
       FOR_STORED(p->right.stored, dot_products, left_of(job, part), m->row_step, part.rows, depth,
                  cell_at(right_of(job, part), part.column * right->column_step, p->right.stored), right->column_step,
                  part.columns, scratch, pitch);
