@@ -30,7 +30,7 @@ def backend(request, monkeypatch):
         found = devices.get(request.param)
     except devices.DeviceError as error:
         missing(str(error))
-    monkeypatch.setattr(found, "target", dataclasses.replace(found.target, units=4))
+    monkeypatch.setattr(found, "target", dataclasses.replace(found.target, units=4, most_threads=256))
     return found
 
 

@@ -34,9 +34,9 @@ _MOST_QUANTIZED_TOKENS = 16  # for more, it pays to dequantise once and use the 
 _LEAST_WEIGHTS = 1 << 16
 _RUN = 8  # floats of a row that a thread takes at a time
 _FAN_IN = 16
-# Threads that keep a unit's loads going. One that reads panels has more loads on their way.
-_RESIDENT, _RESIDENT_FOR_PANELS = 2048, 512
-_USUAL_THREADS = 128
+# The threads that keep a unit's loads going, and the fewest in a work group that has enough to do. One that
+# reads panels has more loads on their way.
+_THREADS_FOR_FLOATS, _THREADS_FOR_PANELS = (2048, 256), (256, 128)
 _UNROLL = 4
 
 
@@ -79,8 +79,8 @@ class _Product:
         self.across = self.rows // _ROWS  # threads in a member
         self.steps = self.x.shape[1] // (PAIR if self.kind else _RUN)
         self.groups = self.tiles * sum(ceil_div(height, self.rows) for height in self.heights)
-        resident = target.units * (_RESIDENT_FOR_PANELS if self.kind else _RESIDENT)
-        to_fill = max(power_of_two(resident // self.groups), _USUAL_THREADS)
+        resident, fewest = _THREADS_FOR_PANELS if self.kind else _THREADS_FOR_FLOATS
+        to_fill = max(power_of_two(target.units * resident // self.groups), fewest)
         threads = min(power_of_two(self.steps) * self.across, to_fill, target.most_threads, 512 // self.lines)
         self.threads = max(threads, self.lines * self.rows, 64)
 

@@ -286,7 +286,7 @@ class Reduction:
             with w.each(teams.across) as cell:
                 at = f"{cell} * {teams.threads} + {first}"
                 w.write(f"{total}[{cell}] = {dialect.load(shared[1], at, dtype)};")
-                with w.repeat("1", str(count)) as other:
+                with w.repeat("1", str(count), unroll=0 if dialect.unrolls else count) as other:
                     at += f" + {other} * {apart * teams.spacing}"
                     self.include(expr, f"{total}[{cell}]", dialect.load(shared[1], at, dtype))
 

@@ -18,6 +18,7 @@ from froog.compiler.render import Writer
 from froog.core import dtypes
 from froog.core.dtypes import DType
 
+_MOST_WRITTEN_OUT = {False: 400, True: 40}  # lines of an unrolled loop, by `Target.emulated`
 _NARROW_LIMIT = 2**31 - 2**25  # leaves room for the threads that overshoot the end
 
 
@@ -180,9 +181,21 @@ class GpuWriter(Writer):
         name, loops = self.variable("k"), dict(self.loops)
         if unroll and not self.target.emulated:
             self.write(self.dialect.unroll(unroll))
+        head = len(self.lines)
         with self.block(self.dialect.loop(name, start, end, step)):
             yield name
         self.loops = loops
+        if not self.dialect.unrolls and (start + end + step).isdigit():
+            self._write_out(head, name, range(int(start), int(end), int(step)), unroll)
+
+    def _write_out(self, head: int, name: str, values: range, most: int) -> None:
+        """Unroll the last loop, since the language cannot. Its loads then need not wait for each other."""
+        body, dialect = self.lines[head + 1 :], self.dialect
+        if len(values) <= most and len(values) * len(body) <= _MOST_WRITTEN_OUT[self.target.emulated]:
+            del self.lines[head:]
+            for value in values:
+                self.write("{ " + dialect.declare(dialect.index_type, name, str(value)))
+                self.lines += body
 
     @contextmanager
     def each(self, width: int) -> Iterator[str]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
 
 import numpy as np
 
@@ -127,18 +126,11 @@ def _merge(call: Call, walker: GpuWalker, partial: View, parts: int) -> Launch:
         def of_part(part: str, column: str | int) -> str:
             return w.number(w.get(partial.storage, f"{rows.at(row, column)} + {part} * {jump}"), dtype)
 
-        def each_part() -> Iterator[str]:
-            if w.generic:
-                with w.repeat("0", count, unroll=_MOST_PARTS) as part:
-                    yield part
-            else:
-                yield from w.unrolled(parts)
-
         for name, value in ("peak", _lowest(w, dtype)), ("total", w.zero(dtype)), ("mixed", w.zero(dtype)):
             w.write(w.dialect.variable(w.dialect.type(dtype), name, value))
-        for part in each_part():
+        with w.repeat("0", count, unroll=_MOST_PARTS) as part:
             w.write(f"peak = {w.dialect.extreme('max', 'peak', of_part(part, shape[3]), dtype)};")
-        for part in each_part():
+        with w.repeat("0", count, unroll=_MOST_PARTS) as part:
             fade = exp(w, f"{of_part(part, shape[3])} - peak", dtype)
             w.write(f"total += {of_part(part, shape[3] + 1)} * {fade};")
             w.write(f"mixed += {of_part(part, column)} * {fade};")
