@@ -97,6 +97,37 @@ def accuracy(args):
     return met
 
 
+def categories(args):
+    """Boosting on a data frame: six columns of text with 3 to 200 values each, and ten of numbers."""
+    import pandas
+
+    random, rows = np.random.default_rng(0), args.rows + HELD_OUT
+    x, y = table(rows)
+    frame, y = pandas.DataFrame(x[:, :10]).add_prefix("number"), x[:, :10].sum(axis=1) * 0.5 + y * 0.3
+    for count in 3, 8, 20, 50, 100, 200:
+        codes = (random.random(rows) ** 2 * count).astype(int)
+        frame[f"text{count}"] = pandas.Categorical(codes.astype(str))
+        y += random.normal(size=count)[codes] + random.normal(size=count)[codes] * x[:, count % 10] * 0.5
+    met = True
+    for task in args.tasks:
+        kind, target = "Regressor" if task == "regression" else "Classifier", targets(y, task)
+        params, seconds, scores = {"max_iter": args.rounds, "random_state": 0}, [], []
+        for family in (
+            getattr(trees, f"GradientBoosting{kind}"),
+            getattr(ensemble, f"HistGradientBoosting{kind}"),
+        ):
+            model, given = family(**params), (frame[HELD_OUT:], target[HELD_OUT:])
+            seconds.append(min(timed(model.fit, *given)[0] for _ in range(args.repeats)))
+            scores.append(model.score(frame[:HELD_OUT], target[:HELD_OUT]))
+        print(
+            f"categories, {task}, {args.rows:,} rows: froog {seconds[0]:.2f} s, scikit-learn {seconds[1]:.2f} s; "
+            f"test score {scores[0]:.4f} and {scores[1]:.4f}",
+            flush=True,
+        )
+        met &= seconds[0] <= 1.1 * seconds[1] and scores[0] >= scores[1] - 0.01
+    return met
+
+
 def growth(args):
     """Processor time, and peak memory beside the table itself, at ten times the rows."""
     models = {
@@ -127,7 +158,7 @@ def growth(args):
 
 
 def main():
-    parts = {part.__name__: part for part in (accuracy, boosting, forest, growth)}
+    parts = {part.__name__: part for part in (accuracy, boosting, forest, categories, growth)}
     tasks = ["regression", "binary", "5-class"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="+", choices=list(parts))

@@ -325,7 +325,7 @@ def test_damaged_trees_are_refused(name, index, value, message, tmp_path):
 @pytest.mark.parametrize(
     "change, message",
     [
-        ({"version": 2}, "version 2, not 1"),
+        ({"version": 3}, "version 3, not"),
         ({"format": None}, "no tree model"),
         ({"model": "Other"}, "damaged"),
         ({"model": "GradientBoostingRegressor"}, "damaged"),

@@ -68,5 +68,6 @@ def array(state: Any, key: Any, dtype: Any, ndim: int = 1) -> np.ndarray:
 
 
 def check_version(state: Any, key: str, known: int) -> None:
-    if (version := whole(state, key)) != known:
+    """`known` is the latest version. Every earlier one is read too."""
+    if not 1 <= (version := whole(state, key)) <= known:
         raise ValueError(f"its format has version {version}, not {known}; upgrade froog to read it")

@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 
 from froog.trees import checks, losses, steps
-from froog.trees.builder import Builder, Table, Trees
+from froog.trees.builder import Builder, Trees
 from froog.trees.estimator import Classifier, Estimator, Model, Regressor, shares
-from froog.trees.layout import MISSING, Rules
+from froog.trees.layout import Rules
 from froog.trees.losses import Loss, Objective
 
 _STOPS_EARLY_ABOVE = 10_000  # rows, for early_stopping="auto"
 _LEAST_CURVATURE = 1e-3  # of a leaf, in rows of mean weight
+_LEAST_CATEGORY = 10  # rows; fewer say more of chance than of their category
 _LONGEST_LOGIT_STEP = 4.0  # in a leaf of one class, the loss would fall for ever
 
 
@@ -135,11 +136,11 @@ class Boosting(Estimator):
         tolerance = checks.number(f"{at} tol", self.tol)
         rows, watched = self._set_aside(x, target, weight, random, **more)
         rules = dataclasses.replace(
-            self._rules(len(rows)), l2=checks.number(f"{at} l2_regularization", self.l2_regularization)
+            self._rules(len(rows)),
+            l2=checks.number(f"{at} l2_regularization", self.l2_regularization),
+            min_category=_LEAST_CATEGORY,
         )
-        builder = Builder(
-            Table(x, rows, weight, self._whole("max_bins", 2, MISSING), random, threads), threads
-        )
+        builder = Builder(self._table(x, rows, weight, random), threads)
         target, weight = target[rows], weight[rows]
         starts = self._starts(target, weight)
         limit, spread = (
@@ -246,6 +247,7 @@ class GradientBoostingClassifier(Boosting, Classifier):
         l2_regularization: float = 0.0,
         max_features: int | float | str | None = 1.0,
         max_bins: int = 255,
+        categorical_features: Any = "from_dtype",
         early_stopping: bool | str = "auto",
         validation_fraction: int | float | None = 0.1,
         n_iter_no_change: int = 10,
@@ -308,6 +310,7 @@ class GradientBoostingRegressor(Boosting, Regressor):
         l2_regularization: float = 0.0,
         max_features: int | float | str | None = 1.0,
         max_bins: int = 255,
+        categorical_features: Any = "from_dtype",
         early_stopping: bool | str = "auto",
         validation_fraction: int | float | None = 0.1,
         n_iter_no_change: int = 10,

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, cast
 
@@ -18,9 +18,10 @@ import numpy as np
 from froog.backends.cpu import Cpu
 from froog.core import devices
 from froog.trees import reference
-from froog.trees.layout import BINS, FORK, PULL, WEIGHT, Rules
+from froog.trees.layout import BINS, FORK, MISSING, PULL, WEIGHT, Rules
 
 _SAMPLE = 200_000  # rows that decide the edges of the bins
+_BETWEEN_CODES = np.arange(MISSING - 1) + 0.5  # each category has a bin of its own
 _CHUNK = 2**21  # values that are turned to float64 at a time
 
 
@@ -64,15 +65,17 @@ class Table:
         rows: np.ndarray,
         weight: np.ndarray,
         max_bins: int,
+        categorical: Collection[int],
         random: np.random.Generator,
         threads: int,
     ) -> None:
         sample = np.sort(random.choice(rows, _SAMPLE, replace=False)) if len(rows) > _SAMPLE else rows
         uneven = weight[sample] if np.ptp(weight[sample]) else None
+        self.is_categorical = np.isin(range(x.shape[1]), [*categorical])
         self.edges = np.full((x.shape[1], BINS), np.inf)
         for first in range(0, x.shape[1], 8):  # columns that share cache lines are fetched together
             for feature, column in enumerate(x[sample, first : first + 8].T, first):
-                edges = _edges(column, uneven, max_bins)
+                edges = _BETWEEN_CODES if feature in categorical else _edges(column, uneven, max_bins)
                 self.edges[feature, : len(edges)] = edges
         self.bins = np.empty((len(rows), x.shape[1]), np.uint8)
         self.by_column = np.empty(self.bins.shape[::-1], np.uint8)
@@ -88,20 +91,27 @@ class Trees:
     forks: np.ndarray  # (nodes,) of FORK
     values: np.ndarray  # (nodes, width), of which the leaves' are used
     starts: np.ndarray  # (trees,)
+    left_sets: np.ndarray | None = None  # (nodes, BINS / 8), if any feature is categorical
 
     @staticmethod
     def join(trees: Sequence[Trees]) -> Trees:
         """Single trees as one ensemble."""
         starts = np.cumsum([0] + [len(tree.forks) for tree in trees[:-1]], dtype=np.int64)
         forks = np.concatenate([tree.forks for tree in trees], dtype=FORK)
-        return Trees(forks, np.concatenate([tree.values for tree in trees]), starts)
+        sets = [tree.left_sets for tree in trees if tree.left_sets is not None]
+        return Trees(
+            forks,
+            np.concatenate([tree.values for tree in trees]),
+            starts,
+            np.concatenate(sets) if sets else None,
+        )
 
     def add_to(self, sums: np.ndarray, x: np.ndarray, threads: int, rows: np.ndarray | None = None) -> None:
         """Add the leaves that the rows of `x` reach to `sums`, of (rows, outputs)."""
         # NumPy drops a record's padding in some copies, and C counts on it.
         forks = np.require(self.forks, FORK, ["C", "A"])
         for part, values in _chunks(x, rows):
-            _loops().walk(values, forks, self.values, self.starts, sums[part], threads)
+            _loops().walk(values, forks, self.left_sets, self.values, self.starts, sums[part], threads)
 
 
 @dataclass
@@ -134,7 +144,9 @@ class Builder:
         self, table: Table, threads: int, labels: np.ndarray | None = None, outputs: int = 1
     ) -> None:
         self.table = table
-        self.grower = _loops().Grower(table.bins, table.by_column, labels, outputs, threads)
+        self.grower = _loops().Grower(
+            table.bins, table.by_column, table.is_categorical, labels, outputs, threads
+        )
         self.stats = np.empty((len(table.bins), 2))
 
     def build(
@@ -163,7 +175,10 @@ class Builder:
         for name in ("feature", "left", "missing_left"):
             forks[name][inner] = splits[name]
         forks["threshold"][inner] = self.table.edges[splits["feature"], splits["bin"]]
+        by_set = inner & self.table.is_categorical[forks["feature"]]
+        forks["threshold"][by_set] = np.nan
+        sets = nodes["left_set"] * by_set[:, None] if self.table.is_categorical.any() else None
         scale = pull_unit / weight_unit
         values = totals[:, PULL:] / np.maximum(totals[:, WEIGHT, None] + rules.l2, 1) * scale
         gains = np.bincount(splits["feature"], np.maximum(splits["gain"], 0), features) * (scale * pull_unit)
-        return Grown(Trees(forks, values, np.zeros(1, np.int64)), gains, nodes, rows)
+        return Grown(Trees(forks, values, np.zeros(1, np.int64), sets), gains, nodes, rows)

@@ -27,25 +27,27 @@ def _array(value: Any, name: str) -> np.ndarray:
     return array
 
 
-def _is_missing(value: Any) -> bool:
+def is_missing(value: Any) -> bool:
     return value is None or type(value).__name__ in ("NAType", "NaTType") or value != value
 
 
-def _floats(array: np.ndarray, name: str) -> np.ndarray:
+def floats(array: np.ndarray, name: str) -> np.ndarray:
     if array.dtype in (np.float32, np.float64):
         return array
     if array.dtype.kind in "mM":
         raise ValueError(f"{name} holds dates or durations; convert them to numbers")
     try:
         if array.dtype == object:
-            array = np.where(np.frompyfunc(_is_missing, 1, 1)(array), np.nan, array)
+            array = np.where(np.frompyfunc(is_missing, 1, 1)(array), np.nan, array)
         return array.astype(np.float32 if array.itemsize <= 2 else np.float64)
     except (TypeError, ValueError) as error:
         kind = TypeError if isinstance(error, TypeError) else ValueError
-        raise kind(f"{name} must hold numbers ({error}); encode categories as numbers") from None
+        raise kind(
+            f"{name} must hold numbers ({error}); for categories, pass a data frame or categorical_features"
+        ) from None
 
 
-def features(x: Any, name: str) -> np.ndarray:
+def table(x: Any, name: str) -> np.ndarray:
     array = _array(x, name)
     if array.ndim and not len(array):
         raise ValueError(f"{name} has no rows; at least one is needed")
@@ -58,7 +60,7 @@ def features(x: Any, name: str) -> np.ndarray:
         raise ValueError(f"{name} has 0 feature(s) (shape={array.shape}) while a minimum of 1 is required.")
     if len(array) > MOST_ROWS:
         raise ValueError(f"{name} has {len(array):,} rows; the limit is {MOST_ROWS:,}")
-    return _floats(array, name)
+    return array
 
 
 def column_names(x: Any) -> np.ndarray | None:
@@ -85,7 +87,7 @@ def _refuse(bad: np.ndarray, name: str, what: str) -> None:
 
 
 def targets(y: Any, rows: int, name: str) -> np.ndarray:
-    array = _floats(_column(y, rows, name), name).astype(np.float64)
+    array = floats(_column(y, rows, name), name).astype(np.float64)
     _refuse(~np.isfinite(array), name, "NaN or infinity")
     _refuse(np.abs(array) > 1e100, name, "a size above 1e100")  # their squares are summed
     return array
@@ -96,7 +98,7 @@ def labels(y: Any, rows: int, name: str) -> np.ndarray:
     # NumPy spells a NaN in a list of strings as "nan", which would pass for a class.
     loose = np.array(y, object).reshape(rows) if isinstance(y, (list, tuple)) else array
     if loose.dtype == object:
-        _refuse(np.array([_is_missing(label) for label in loose]), name, "NaN or None")
+        _refuse(np.array([is_missing(label) for label in loose]), name, "NaN or None")
         if len({isinstance(label, str) for label in loose}) > 1:
             raise ValueError(f"{name} mixes strings with other labels; convert them to one type")
     if array.dtype.kind == "f":

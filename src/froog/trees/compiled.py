@@ -15,16 +15,17 @@ from froog.trees.layout import BINS, NODE, NOISE, PULL, Rules
 
 _MOST_KEPT = 64  # histograms, for subtracting a child's from its parent's
 _MOST_KEPT_BYTES = 2**28
+_SPLIT_BYTES = 16 + BINS // 8
 
 
 class _Grower(ctypes.Structure):
     _fields_ = [
         (name, kind)
         for kind, names in (
-            (c_void_p, "parallel by_row by_column bin_counts stats labels rows spare_rows order queue"),
-            (c_void_p, "free_slots nodes splits totals blank slots"),
+            (c_void_p, "parallel by_row by_column bin_counts is_categorical stats labels rows spare_rows"),
+            (c_void_p, "order queue free_slots nodes splits totals blank slots"),
             (c_int64, "height features row_count outputs width free_count threads"),
-            (c_int64, "max_leaves max_depth max_features min_split min_leaf best_first"),
+            (c_int64, "max_leaves max_depth max_features min_split min_leaf min_category best_first"),
             (c_uint64, "seed"),
             (c_double, "min_weight l2 noise"),
         )
@@ -45,8 +46,8 @@ def _parallel() -> c_void_p:
     return ctypes.cast(native.runtime().froog_parallel, c_void_p)
 
 
-def _over_rows(function: Any, arrays: list[np.ndarray], sizes: list[int], threads: int) -> None:
-    buffers = (c_void_p * len(arrays))(*(array.ctypes.data for array in arrays))
+def _over_rows(function: Any, arrays: list[Any], sizes: list[int], threads: int) -> None:
+    buffers = (c_void_p * len(arrays))(*(None if array is None else array.ctypes.data for array in arrays))
     function(_parallel(), buffers, (c_int64 * len(sizes))(*sizes), c_int64(len(arrays[0])), c_int64(threads))
 
 
@@ -57,24 +58,31 @@ def to_bins(values: np.ndarray, edges: np.ndarray, bins: np.ndarray, threads: in
 def walk(
     values: np.ndarray,
     forks: np.ndarray,
+    left_sets: np.ndarray | None,
     leaves: np.ndarray,
     starts: np.ndarray,
     sums: np.ndarray,
     threads: int,
 ) -> None:
     sizes = [values.shape[1], len(starts), leaves.shape[1], sums.shape[1]]
-    _over_rows(_library().walk, [values, forks, leaves, starts, sums], sizes, threads)
+    _over_rows(_library().walk, [values, forks, leaves, starts, sums, left_sets], sizes, threads)
 
 
 class Grower:
     """Keeps its histograms from tree to tree, so it serves one caller at a time."""
 
     def __init__(
-        self, bins: np.ndarray, by_column: np.ndarray, labels: np.ndarray | None, outputs: int, threads: int
+        self,
+        bins: np.ndarray,
+        by_column: np.ndarray,
+        is_categorical: np.ndarray,
+        labels: np.ndarray | None,
+        outputs: int,
+        threads: int,
     ) -> None:
         self.library, self.outputs, self.threads = _library(), outputs, threads
         self.width = max(PULL + outputs, 4)  # a single output's cell is padded to a whole vector
-        self.arrays = {"by_row": bins, "by_column": by_column} | (
+        self.arrays = {"by_row": bins, "by_column": by_column, "is_categorical": is_categorical} | (
             {} if labels is None else {"labels": labels}
         )
         # Adding one wraps the bin of missing values round to zero.
@@ -104,7 +112,7 @@ class Grower:
             "free_slots": np.arange(kept, dtype=np.int32),
             "nodes": np.empty(2 * leaves, NODE),
             "totals": np.empty((2 * leaves, self.width)),
-            "splits": np.empty((features, 2)),
+            "splits": np.empty((features, _SPLIT_BYTES), np.uint8),
         }
         grower = _Grower(
             parallel=_parallel(),

@@ -13,9 +13,9 @@ from typing import Any, TypeVar
 import numpy as np
 
 from froog.backends.cpu import threads
-from froog.trees import checks, storage
-from froog.trees.builder import Trees
-from froog.trees.layout import Rules
+from froog.trees import categories, checks, storage
+from froog.trees.builder import Table, Trees
+from froog.trees.layout import MISSING, Rules
 
 Model = TypeVar("Model", bound="Estimator")
 
@@ -39,10 +39,12 @@ class Estimator:
     n_jobs: int | None
     random_state: Any
     verbose: int
+    categorical_features: Any = "from_dtype"
 
     n_features_in_: int
     feature_importances_: np.ndarray
     _rounds_features_up = False  # scikit-learn rounds a share down in forests, and up in boosting
+    _categories: categories.Categories = {}
     _trees: Trees
     _baseline: np.ndarray  # (outputs,), to which the trees' leaves are added
 
@@ -110,7 +112,8 @@ class Estimator:
         # On a copy, so that an error or Ctrl-C leaves an earlier fit whole.
         draft, at = object.__new__(type(self)), self._at("fit")
         vars(draft).update({name: value for name, value in vars(self).items() if not name.endswith("_")})
-        x = checks.features(X, f"{at} X")
+        draft._categories = categories.find(X, self.categorical_features, at)
+        x = categories.encoded(X, draft._categories, f"{at} X")
         draft.n_features_in_ = x.shape[1]
         if (names := checks.column_names(X)) is not None:
             vars(draft)["feature_names_in_"] = names
@@ -159,6 +162,12 @@ class Estimator:
             best_first=self.max_leaf_nodes is not None,
         )
 
+    def _table(
+        self, x: np.ndarray, rows: np.ndarray, weight: np.ndarray, random: np.random.Generator
+    ) -> Table:
+        bins = self._whole("max_bins", 2, MISSING)
+        return Table(x, rows, weight, bins, self._categories, random, self._threads())
+
     def _threads(self) -> int:
         if self.n_jobs is None:
             return threads.count()
@@ -180,18 +189,18 @@ class Estimator:
     # Predicting
 
     def _like_training(self, X: Any, name: str) -> np.ndarray:
-        x = checks.features(X, name)
-        if x.shape[1] != self.n_features_in_:
-            raise ValueError(
-                f"{name} has {x.shape[1]} features, but {type(self).__name__} is expecting "
-                f"{self.n_features_in_} features as input; pass the columns that it was fitted on"
-            )
         names, known = checks.column_names(X), getattr(self, "feature_names_in_", None)
-        if names is not None and known is not None and (names != known).any():
+        if names is not None and known is not None and len(names) == len(known) and (names != known).any():
             first = (names != known).argmax()
             raise ValueError(
                 f"{name} has the column {names[first]!r} where fit had {known[first]!r}; "
                 f"pass X[model.feature_names_in_]"
+            )
+        x = categories.encoded(X, self._categories, name)
+        if x.shape[1] != self.n_features_in_:
+            raise ValueError(
+                f"{name} has {x.shape[1]} features, but {type(self).__name__} is expecting "
+                f"{self.n_features_in_} features as input; pass the columns that it was fitted on"
             )
         return x
 

@@ -10,9 +10,8 @@ from typing import Any
 import numpy as np
 
 from froog.trees import checks
-from froog.trees.builder import Builder, Table, Trees
+from froog.trees.builder import Builder, Trees
 from froog.trees.estimator import Classifier, Estimator, Model, Regressor, r_squared, shares
-from froog.trees.layout import MISSING
 
 
 class Forest(Estimator):
@@ -35,7 +34,7 @@ class Forest(Estimator):
     ) -> None:
         rows, count, threads = np.flatnonzero(weight), self._whole("n_estimators", 1), self._threads()
         rules, draws = self._rules(len(rows), self.min_samples_split), self._draws(len(rows))
-        table = Table(x, rows, weight, self._whole("max_bins", 2, MISSING), random, threads)
+        table = self._table(x, rows, weight, random)
         target, weight = target[rows], weight[rows]
         if isinstance(self, Classifier):
             labels, pull = target.astype(np.int32), np.ones(len(rows))
@@ -124,6 +123,7 @@ class RandomForestClassifier(Forest, Classifier):
         min_samples_leaf: int | float = 1,
         max_features: int | float | str | None = "sqrt",
         max_bins: int = 255,
+        categorical_features: Any = "from_dtype",
         bootstrap: bool = True,
         max_samples: int | float | None = None,
         oob_score: bool = False,
@@ -160,6 +160,7 @@ class RandomForestRegressor(Forest, Regressor):
         min_samples_leaf: int | float = 1,
         max_features: int | float | str | None = 1.0,
         max_bins: int = 255,
+        categorical_features: Any = "from_dtype",
         bootstrap: bool = True,
         max_samples: int | float | None = None,
         oob_score: bool = False,

@@ -1,5 +1,6 @@
 // Grows one tree. reference.py does the same in NumPy, and says more plainly what is computed.
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 #define FEW_ROWS 128     // below this, noting which bins were hit beats looking through all of them
@@ -15,17 +16,19 @@ typedef double Cell __attribute__((vector_size(32), aligned(8)));  // the cell o
 typedef struct {
   double gain;
   int32_t feature, bin, missing_left, left, begin, end, depth, slot;
+  Set left_set;
 } Node;
 
 typedef struct {
   double score;
   int32_t bin, missing_left;
+  Set left_set;
 } Split;
 
 // The same fields in the same order as in compiled.py, which owns all the memory.
 typedef struct {
   Parallel *parallel;
-  const uint8_t *by_row, *by_column, *bin_counts;
+  const uint8_t *by_row, *by_column, *bin_counts, *is_categorical;
   const double (*stats)[2];  // pull and weight
   const int32_t *labels;     // the output that each row pulls on, or null if there is one
   int32_t *rows, *spare_rows, *order, *queue, *free_slots;
@@ -33,7 +36,7 @@ typedef struct {
   Split *splits;
   double *totals, *blank, *slots;
   int64_t height, features, row_count, outputs, width, free_count, threads;
-  int64_t max_leaves, max_depth, max_features, min_split, min_leaf, best_first;
+  int64_t max_leaves, max_depth, max_features, min_split, min_leaf, min_category, best_first;
   uint64_t seed;
   double min_weight, l2, noise;
 } Grower;
@@ -105,6 +108,45 @@ INLINE Split best_cut(const Search *s, const double *cells, const uint8_t *used,
   return best;
 }
 
+typedef struct {
+  double mean;
+  int bin;
+} Category;
+
+static int by_mean(const void *first, const void *second) {
+  const Category *a = first, *b = second;
+  return a->mean != b->mean ? (a->mean > b->mean ? 1 : -1) : a->bin - b->bin;
+}
+
+// The best way to part the `used` categories in two.
+static Split best_set(const Search *s, const double *cells, const uint8_t *used, int count) {
+  const Grower *g = s->grower;
+  Split best = {-INFINITY};
+  Category order[BINS];
+  for (int64_t output = PULL + (g->outputs == 2); output < PULL + g->outputs; output++) {
+    for (int i = 0; i < count; i++) {
+      const double *sums = cells + used[i] * g->width;
+      if (sums[COUNT] < g->min_category || sums[WEIGHT] <= 0) sums = s->total;
+      order[i] = (Category){sums[output] / MAX(sums[WEIGHT], 1), used[i]};
+    }
+    qsort(order, count, sizeof *order, by_mean);
+    double left[PULL + g->outputs], rows = 0;
+    memset(left, 0, sizeof left);
+    int cut = -1;
+    for (int i = 0; i + 1 < count; i++) {
+      for (int64_t k = 0; k < PULL + g->outputs; k++) left[k] += cells[order[i].bin * g->width + k];
+      double score = order[i].mean < order[i + 1].mean ? score_of(g, left, s->total, g->outputs) : -INFINITY;
+      if (score > best.score) best.score = score, cut = i, rows = left[COUNT];
+    }
+    if (cut < 0) continue;
+    bool most_go_left = 2 * rows > s->total[COUNT];
+    memset(best.left_set, most_go_left ? 0xff : 0, sizeof(Set));
+    for (int i = 0; i < count; i++)
+      if ((i <= cut) != most_go_left) best.left_set[order[i].bin / 8] ^= 1 << order[i].bin % 8;
+  }
+  return best;
+}
+
 INLINE void search_group(const Search *s, int64_t first, int64_t count, bool single) {
   const Grower *g = s->grower;
   int64_t width = single ? 4 : g->width, size = BINS * width;
@@ -134,7 +176,8 @@ INLINE void search_group(const Search *s, int64_t first, int64_t count, bool sin
       }
       if (cells[MISSING * width + COUNT] > 0) used[found++] = MISSING;
     }
-    g->splits[first + j] = best_cut(s, cells, used, found, single ? 1 : g->outputs);
+    if (g->is_categorical[s->features[first + j]]) g->splits[first + j] = best_set(s, cells, used, found);
+    else g->splits[first + j] = best_cut(s, cells, used, found, single ? 1 : g->outputs);
     if (borrowed)
       for (int i = 0; i < found; i++) memset(cells + used[i] * width, 0, width * sizeof(double));
   }
@@ -197,6 +240,7 @@ static void find_split(Grower *g, int64_t id, const double *sibling) {
       best = g->splits[j].score;
       node->feature = g->order[first + j];
       node->bin = g->splits[j].bin, node->missing_left = g->splits[j].missing_left;
+      memcpy(node->left_set, g->splits[j].left_set, sizeof(Set));
     }
   }
   for (int64_t k = PULL; k < PULL + g->outputs; k++) unsplit += total[k] * total[k];
@@ -235,8 +279,10 @@ static int32_t partition(const Grower *g, const Node *node) {
   const uint8_t *column = g->by_column + node->feature * g->height;
   int32_t *rows = g->rows, *spare = g->spare_rows, middle = node->begin, moved = 0;
   int last = node->bin, also = node->missing_left ? MISSING : 0;
+  bool by_set = g->is_categorical[node->feature];
   for (int64_t i = node->begin, end = node->end; i < end; i++) {
-    int32_t row = rows[i], left = (column[row] <= last) | (column[row] == also);
+    int32_t row = rows[i], bin = column[row];
+    int32_t left = by_set ? has(node->left_set, bin) : (bin <= last) | (bin == also);
     rows[middle] = spare[moved] = row;
     middle += left, moved += !left;
   }

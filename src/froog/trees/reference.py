@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import heapq
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -17,9 +18,14 @@ def to_bins(values: np.ndarray, edges: np.ndarray, bins: np.ndarray, threads: in
         bins[:, feature] = np.where(np.isnan(column), MISSING, np.searchsorted(edges[feature], column))
 
 
+def _members(sets: np.ndarray) -> np.ndarray:
+    return np.unpackbits(sets, axis=-1, bitorder="little").astype(bool)
+
+
 def walk(
     values: np.ndarray,
     forks: np.ndarray,
+    left_sets: np.ndarray | None,
     leaves: np.ndarray,
     starts: np.ndarray,
     sums: np.ndarray,
@@ -33,6 +39,9 @@ def walk(
             fork = forks[at[moving]]
             value = values[moving, fork["feature"]]
             right = np.where(np.isnan(value), fork["missing_left"] == 0, value > fork["threshold"])
+            if left_sets is not None and (by_set := np.isnan(fork["threshold"])).any():
+                bins = np.where((value >= 0) & (value < MISSING), value, MISSING)[by_set].astype(int)
+                right[by_set] = ~_members(left_sets[at[moving][by_set]])[np.arange(len(bins)), bins]
             at[moving] = start + fork["left"] + right
         column = tree * width % sums.shape[1]
         sums[:, column : column + width] += leaves[at]
@@ -50,9 +59,16 @@ class Grower:
     """Grows trees on `bins`, of (rows, features), that maximise the sum of pull² / weight over the leaves."""
 
     def __init__(
-        self, bins: np.ndarray, by_column: np.ndarray, labels: np.ndarray | None, outputs: int, threads: int
+        self,
+        bins: np.ndarray,
+        by_column: np.ndarray,
+        is_categorical: np.ndarray,
+        labels: np.ndarray | None,
+        outputs: int,
+        threads: int,
     ) -> None:
         self.bins, self.by_column, self.labels, self.outputs = bins, by_column, labels, outputs
+        self.is_categorical = is_categorical
 
     def grow(
         self, stats: np.ndarray, rows: np.ndarray, order: np.ndarray, rules: Rules, seed: int
@@ -76,6 +92,8 @@ class Grower:
             own = rows[begin:end]
             column = self.by_column[parent["feature"], own]
             right = np.where(column == MISSING, not parent["missing_left"], column > parent["bin"])
+            if self.is_categorical[parent["feature"]]:
+                right = ~_members(parent["left_set"])[column]
             totals.extend(self._sums(own, right[:, None], 2))
             own[:] = np.concatenate([own[~right], own[right]])
             middle = end - right.sum()
@@ -123,16 +141,50 @@ class Grower:
     def _best_cut(self, node: np.void, rows: np.ndarray, total: np.ndarray, features: np.ndarray) -> float:
         places = self.bins[rows[:, None], features] + BINS * np.arange(len(features))
         cells = self._sums(rows, places, len(features) * BINS).reshape(len(features), BINS, -1)
-        which, bins = np.nonzero(cells[..., COUNT])
-        below, missing = np.cumsum(cells, axis=1)[which, bins], cells[which, MISSING]
-        left = np.stack([below, below + missing], axis=1)  # (cut, missing values go left, sum)
+        best = -np.inf
+        for feature, histogram in zip(features, cells):
+            search = self._best_set if self.is_categorical[feature] else self._best_threshold
+            score, split = search(histogram, total)
+            if score > best:
+                best = score
+                for name, value in {"feature": feature, **split}.items():
+                    node[name] = value
+        return best
+
+    def _scores(self, left: np.ndarray, total: np.ndarray) -> np.ndarray:
+        """What each cut is worth, given the sums on its left."""
         sides = np.stack([left, total - left])
         allowed = (sides[..., COUNT] >= self.rules.min_leaf) & (sides[..., WEIGHT] > self.rules.min_weight)
-        scores = np.where(allowed, self._score(sides), -np.inf).sum(axis=0)
+        return np.where(allowed, self._score(sides), -np.inf).sum(axis=0)
+
+    def _best_threshold(self, cells: np.ndarray, total: np.ndarray) -> tuple[float, dict[str, Any]]:
+        bins, missing = np.flatnonzero(cells[:, COUNT]), cells[MISSING]
+        below = np.cumsum(cells[bins], axis=0)
+        scores = self._scores(np.stack([below, below + missing], axis=1), total)  # (cut, missing go left)
         cut, missing_left = divmod(int(scores.argmax()), 2)
-        if scores[cut, missing_left] > -np.inf:
-            # The cut lies midway to the next bin in use. NaN, if unseen here, follows the majority.
-            node["feature"] = features[which[cut]]
-            node["bin"] = MISSING - 1 if bins[cut + 1] == MISSING else (bins[cut] + bins[cut + 1]) // 2
-            node["missing_left"] = missing_left if missing[cut, COUNT] else 2 * below[cut, COUNT] > len(rows)
-        return float(scores[cut, missing_left])
+        if scores[cut, missing_left] == -np.inf:
+            return -np.inf, {}
+        # The cut lies midway to the next bin in use. NaN, if unseen here, follows the majority.
+        return scores[cut, missing_left], {
+            "bin": MISSING - 1 if bins[cut + 1] == MISSING else (bins[cut] + bins[cut + 1]) // 2,
+            "missing_left": missing_left if missing[COUNT] else 2 * below[cut, COUNT] > total[COUNT],
+        }
+
+    def _best_set(self, cells: np.ndarray, total: np.ndarray) -> tuple[float, dict[str, Any]]:
+        """In the order of their means, the best way to part categories in two is a cut (Fisher, 1958).
+
+        With several classes, the order of each is tried. Categories unseen here follow the majority.
+        """
+        bins, best, split = np.flatnonzero(cells[:, COUNT]), -np.inf, {}
+        is_known = (cells[bins, COUNT] >= self.rules.min_category) & (cells[bins, WEIGHT] > 0)
+        for output in range(PULL + (self.outputs == 2), PULL + self.outputs):
+            sums = np.where(is_known[:, None], cells[bins], total)
+            means = sums[:, output] / np.maximum(sums[:, WEIGHT], 1)
+            order = np.argsort(means, kind="stable")
+            below = np.cumsum(cells[bins[order]], axis=0)
+            scores = np.where(np.diff(means[order], append=-np.inf) > 0, self._scores(below, total), -np.inf)
+            if scores[cut := scores.argmax()] > best:
+                goes_left = np.full(BINS, 2 * below[cut, COUNT] > total[COUNT])
+                goes_left[bins[order]] = np.arange(len(bins)) <= cut
+                best, split = scores[cut], {"left_set": np.packbits(goes_left, bitorder="little")}
+        return best, split

@@ -11,6 +11,10 @@ typedef struct {
   int32_t feature, left, missing_left;
 } Fork;
 
+typedef uint8_t Set[BINS / 8];  // a bit for each bin
+
+INLINE bool has(const Set set, int bin) { return set[bin / 8] >> bin % 8 & 1; }
+
 static void bin_rows(const Job *job, int64_t begin, int64_t end, void *scratch) {
   const double *values = job->buffers[0], (*edges)[BINS] = job->buffers[1];
   uint8_t *bins = job->buffers[2];
@@ -32,6 +36,7 @@ static void walk_rows(const Job *job, int64_t begin, int64_t end, void *scratch)
   const Fork *forks = job->buffers[1];
   const int64_t *starts = job->buffers[3];
   double *sums = job->buffers[4];
+  const Set *left_sets = job->buffers[5];
   int64_t features = job->sizes[0], trees = job->sizes[1], width = job->sizes[2], outputs = job->sizes[3];
   for (int64_t block = begin; block < end; block += BLOCK)
     for (int64_t tree = 0; tree < trees; tree++) {
@@ -45,6 +50,8 @@ static void walk_rows(const Job *job, int64_t begin, int64_t end, void *scratch)
             const Fork *fork = root + at[i];
             double value = values[(start + i) * features + fork->feature];
             int64_t right = (value > fork->threshold) | (value != value) & !fork->missing_left;
+            if (left_sets && fork->threshold != fork->threshold)
+              right = !has(left_sets[fork - forks], value >= 0 && value < MISSING ? (int)value : MISSING);
             at[i] += (fork->left + right - at[i]) & -(int64_t)(fork->left != 0);
             moving |= fork->left;
           }

@@ -11,10 +11,10 @@ import numpy as np
 import froog
 from froog.support import saved
 from froog.trees.builder import Trees
-from froog.trees.layout import FORK
+from froog.trees.layout import BINS, FORK, MISSING
 
 _FORMAT = "froog.trees"
-_VERSION = 1
+_VERSION = 2  # version 1 had no categories
 _FIELDS = {"threshold": np.float64, "feature": np.int32, "left": np.int32, "missing_left": np.int32}
 _RECORDS = ("n_iter_", "do_early_stopping_", "train_score_", "validation_score_", "oob_score_")
 
@@ -26,8 +26,9 @@ def write(model: Any, path: str | os.PathLike[str]) -> None:
         params["loss"] = "custom"  # a file holds no code, and predictions need none
     if isinstance(params["random_state"], (np.random.Generator, np.random.RandomState)):
         params["random_state"] = None
+    params["categorical_features"] = np.asarray(params["categorical_features"]).tolist()
     trees = model._trees
-    state = {
+    state: dict[str, Any] = {
         "format": _FORMAT,
         "version": _VERSION,
         "model": own.__name__,
@@ -39,6 +40,9 @@ def write(model: Any, path: str | os.PathLike[str]) -> None:
         "importances": model.feature_importances_,
         "records": {name: getattr(model, name) for name in _RECORDS if hasattr(model, name)},
     }
+    if model._categories:
+        state["categories"] = [model._categories.get(place) for place in range(model.n_features_in_)]
+        state["trees"]["left_sets"] = trees.left_sets
     if hasattr(model, "feature_names_in_"):
         state["feature_names"] = model.feature_names_in_.tolist()
     if hasattr(model, "classes_"):
@@ -85,6 +89,10 @@ def _model(state: dict[str, Any], kind: Any) -> Any:
     if "feature_names" in state:
         model.feature_names_in_ = np.array(state["feature_names"], object)
         _require(model.feature_names_in_.shape == (model.n_features_in_,), "names and features do not match")
+    model._categories = {i: known for i, known in enumerate(state.get("categories", ())) if known is not None}
+    for place, known in model._categories.items():
+        is_sound = isinstance(known, list) and len(set(known)) == len(known) <= MISSING
+        _require(is_sound and place < model.n_features_in_, "its categories are wrong")
     outputs, boosted = 1, hasattr(model, "loss")
     if model._estimator_type == "classifier":
         model.classes_ = np.array(state["classes"], object if state["classes_are_objects"] else None)
@@ -92,11 +100,13 @@ def _model(state: dict[str, Any], kind: Any) -> Any:
         outputs = 1 if boosted and len(model.classes_) == 2 else len(model.classes_)
     model._baseline, model._logarithmic = _array(state, "baseline", np.float64), bool(state["logarithmic"])
     _require(len(model._baseline) == outputs and np.isfinite(model._baseline).all(), "its baseline is wrong")
-    model._trees = _trees(state["trees"], model.n_features_in_, 1 if boosted else outputs)
+    model._trees = _trees(
+        state["trees"], model.n_features_in_, 1 if boosted else outputs, [*model._categories]
+    )
     return model
 
 
-def _trees(state: dict[str, Any], features: int, width: int) -> Trees:
+def _trees(state: dict[str, Any], features: int, width: int, categorical: list[int]) -> Trees:
     values, starts = _array(state, "values", np.float64, 2), _array(state, "starts", np.int64)
     _require(values.shape[1] == width and np.isfinite(values).all(), "its leaves are wrong")
     forks = np.zeros(len(values), FORK)
@@ -113,5 +123,8 @@ def _trees(state: dict[str, Any], features: int, width: int) -> Trees:
     _require(
         0 <= forks["feature"].min() <= forks["feature"].max() < features, "a node points outside the features"
     )
-    _require(not np.isnan(forks["threshold"]).any(), "a threshold is NaN")
-    return Trees(forks, values, starts)
+    by_set = (left > 0) & np.isin(forks["feature"], categorical)
+    _require((np.isnan(forks["threshold"]) == by_set).all(), "a threshold is NaN, or a category has one")
+    sets = _array(state, "left_sets", np.uint8, 2) if categorical else None
+    _require(sets is None or sets.shape == (len(forks), BINS // 8), "its sets of categories are wrong")
+    return Trees(forks, values, starts, sets)
