@@ -120,7 +120,7 @@ def categories(args):
             seconds.append(min(timed(model.fit, *given)[0] for _ in range(args.repeats)))
             scores.append(model.score(frame[:HELD_OUT], target[:HELD_OUT]))
         print(
-            f"categories, {task}, {args.rows:,} rows: froog {seconds[0]:.2f} s, scikit-learn {seconds[1]:.2f} s; "
+            f"categories, {task}: froog {seconds[0]:.2f} s, scikit-learn {seconds[1]:.2f} s; "
             f"test score {scores[0]:.4f} and {scores[1]:.4f}",
             flush=True,
         )

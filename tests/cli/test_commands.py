@@ -90,10 +90,15 @@ def test_bad_input_is_explained(run, arguments, status, message):
     assert message in err and not out
 
 
-def test_a_folder_of_parts_is_not_taken_for_classes(run, tmp_path):
-    for part in ("Train", "validation"):
-        write_crops(tmp_path / "set" / part, {"cat": "chelsea.png"}, 1)
-    assert f"give {Path('set', 'Train')}" in run("train", "--data", "set", status=1)[1]
+def test_train_and_val_folders_are_the_two_parts(run, tmp_path):
+    write_crops(tmp_path / "set" / "Train", {"cat": "chelsea.png", "cup": "coffee.png"}, 8)
+    write_crops(tmp_path / "set" / "val", {"cup": "coffee.png"}, 3)
+    options = "train", "--data", "set", "--model", "mlp", "--size", "8", "--epochs", "20", "--eager"
+    report, notices = run(*options, "--json")
+    assert "on 16 images of 2 classes" in notices and report["classes"] == ["cat", "cup"]
+    assert report["test_accuracy"] == 1  # so the one class of val/ kept its number
+    write_crops(tmp_path / "set" / "val", {"dog": "chelsea.png"}, 1)
+    assert f"has the class dog, which {Path('set', 'Train')} lacks" in run(*options, status=1)[1]
 
 
 def test_a_truncated_data_file_is_named(run, tmp_path):
@@ -112,7 +117,9 @@ def test_a_stopped_process_resumes_exactly(run, tmp_path, stop, status):
         while not (tmp_path / "froog-model.checkpoint.safetensors").exists() and process.poll() is None:
             time.sleep(0.002)
         process.send_signal(stop)
-        assert "Traceback" not in process.stderr.read() and process.wait() == status
+        said = process.stderr.read()
+        assert "Traceback" not in said and process.wait() == status
+        assert stop == signal.SIGKILL or "froog train --resume --out froog-model.safetensors" in said
     assert "cannot resume with --lr 0.1" in run("train", "--resume", "--lr", 0.1, status=1)[1]
     resumed, err = run("train", "--resume", "--device", "cpu", "--json")
     assert "from step" in err and resumed["history"] == whole["history"]

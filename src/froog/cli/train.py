@@ -6,6 +6,7 @@ import argparse
 import hashlib
 import json
 import os
+import shlex
 import time
 from dataclasses import replace
 from pathlib import Path
@@ -17,6 +18,7 @@ from froog import data, distributed, models
 from froog.cli import checkpoints, common, plots
 from froog.cli.checkpoints import Checkpoint, Settings
 from froog.cli.common import notice, number, printable, whole_number
+from froog.cli.pictures import Pictures, read_pictures
 from froog.cli.training import Examples, Run
 from froog.data.datasets import FASHION_CLASSES, idx_files
 from froog.data.preprocessing import preprocessing_like
@@ -30,7 +32,7 @@ _SMALL_MODELS = ("mlp", "convnet")
 _SMALL_MODELS_SIDE = 32  # of the photos that they get
 _FEWEST_EPOCHS, _MOST_EPOCHS = 5, 15  # by default; a small set gets more of them
 
-Source = data.Dataset | data.ImageFolder
+Source = data.Dataset | Pictures
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -38,7 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--data",
         help="digits (default: 5,000 that come with froog), mnist, fashion-mnist, a folder of IDX files, "
-        "or a folder with one subfolder of pictures for each class",
+        "or a folder with one subfolder of pictures for each class, perhaps within train/ and val/",
     )
     add(
         "--model",
@@ -102,7 +104,7 @@ def run(args: argparse.Namespace) -> int:
     going_on = f", from step {len(training.losses)}" if saved else ""
     place = f"{device.partition(':')[0]} with {ranks} ranks" if ranks > 1 else device
     notice(f"training {name_of(model)} on {counts}, on {place}{going_on}")
-    training.train(checkpoint)
+    training.train(checkpoint, printable(shlex.join(["froog", "train", "--resume", "--out", args.out])))
     if not is_first:
         return 0
     models.save(model, out)
@@ -148,25 +150,16 @@ def _read_data(name: str) -> Source:
         return _NAMED_DATA[name]()
     if not os.path.isdir(name):
         raise ValueError(f"--data {name} is not a folder, nor one of {', '.join(_NAMED_DATA)}")
-    if idx_files(name):
-        return data.idx_folder(name)
-    try:
-        folder = data.image_folder(name)
-    except ValueError as error:
-        raise ValueError(f"{error}. It has no IDX files either, such as train-images-idx3-ubyte") from None
-    if len(folder.classes) < 2:
-        raise ValueError(f"{name} has only the class {folder.classes[0]}; make a subfolder for each class")
-    parts = [each for each in folder.classes if each.lower() in ("train", "training")]
-    if parts and all(each.lower().startswith(("train", "val", "test")) for each in folder.classes):
-        raise ValueError(f"the subfolders of {name} are parts, not classes; give {Path(name, parts[0])}")
-    return folder.readable()
+    return data.idx_folder(name) if idx_files(name) else read_pictures(name)
 
 
 def _with_defaults(args: argparse.Namespace, source: Source) -> Settings:
-    is_folder = isinstance(source, data.ImageFolder)
+    is_folder = isinstance(source, Pictures)
     if not is_folder and args.size is not None:
         raise ValueError("--size is for a folder of pictures; the images of IDX files keep their size")
-    count = len(source) if isinstance(source, data.ImageFolder) else len(source.train_labels)
+    if isinstance(source, Pictures) and source.held_out is not None and args.validation and not args.resume:
+        notice("--validation has no effect, since the data has a folder of held-out pictures")
+    count = len(source.train) if isinstance(source, Pictures) else len(source.train_labels)
     enough_images = 1_000 if is_folder else 32_000
     name = args.data or "digits"
     return Settings(
@@ -184,9 +177,9 @@ def _with_defaults(args: argparse.Namespace, source: Source) -> Settings:
 
 
 def _new_model(settings: Settings, source: Source) -> models.Classifier:
-    if isinstance(source, data.ImageFolder):
+    if isinstance(source, Pictures):
         side = settings.size or _SMALL_MODELS_SIDE
-        classes, shape = source.classes, (3, side, side)
+        classes, shape = source.train.classes, (3, side, side)
     else:
         count = max(source.train_labels.max(), source.test_labels.max()) + 1
         is_fashion = "fashion" in Path(settings.data).name.lower() and count == len(FASHION_CLASSES)
@@ -225,11 +218,16 @@ def _examples(source: Source, model: models.Classifier, settings: Settings) -> E
         for array in source:
             digest.update(np.ascontiguousarray(array).data)
         return Examples(source[:2], source[2:], "test", digest.hexdigest())
-    for path in source.paths:
+    for path in [*source.train.paths, *(source.held_out.paths if source.held_out else ())]:
         digest.update(os.fsencode(f"{os.path.relpath(path, settings.data)} {os.path.getsize(path)}\n"))
     # The small models are for things like digits, which a mirror or a crop would turn into something else.
-    folder = replace(source, preprocessing=model.preprocessing, augment=name_of(model) not in _SMALL_MODELS)
-    train, validation = folder.split(settings.validation, settings.seed)
+    folder = replace(
+        source.train, preprocessing=model.preprocessing, augment=name_of(model) not in _SMALL_MODELS
+    )
+    if source.held_out is None:
+        train, validation = folder.split(settings.validation, settings.seed)
+    else:
+        train, validation = folder, replace(source.held_out, preprocessing=model.preprocessing)
     if not len(validation):
         raise ValueError(f"{settings.data} has too few pictures to hold any out; a class needs at least two")
     return Examples((train,), (validation,), "validation", digest.hexdigest())

@@ -88,7 +88,7 @@ class Run:
                 "--data and --out where every machine sees the same files"
             )
 
-    def train(self, checkpoint: Path) -> None:
+    def train(self, checkpoint: Path, resuming_command: str) -> None:
         from tqdm import tqdm
 
         steps = self.settings.epochs * len(self.loader)
@@ -114,7 +114,7 @@ class Run:
                     bar.update()
                     if must_stop:
                         self.save(checkpoint)
-                        raise KeyboardInterrupt("interrupted; add --resume to go on from here")
+                        raise KeyboardInterrupt(f"interrupted; to go on from here, run: {resuming_command}")
                     if must_save:
                         saved_at = self.save(checkpoint)
                 self.history.append(result := self.test())
