@@ -42,7 +42,8 @@ class Family:
         own = self._sizes.setdefault(tuple([(len(x.shape), x.dtype) for x in graph.inputs]), set())
         if len(own) < _OWN_SIZES:
             own.add(sizes)
-        return Member(self, replace(graph, generic=sizes not in own), backend)
+        graph = replace(graph, generic=sizes not in own)
+        return pipeline.without_collection(lambda: Member(self, graph, backend))
 
 
 class Member(Program):
@@ -53,12 +54,11 @@ class Member(Program):
         self.runs, self.first_run = 0, family.generic_runs
         self.prepared: Any = None
         self.code: _Whole | _Staged
-        with pipeline.without_collection():
-            if graph.generic and (cut := stages(graph)):
-                graph = replace(graph, any_order=0)  # whichever way it is compiled, outputs must lie alike
-                self.code = _Staged(family, graph, cut, backend)
-            else:
-                self.code = _Whole(family, graph, backend)
+        if graph.generic and (cut := stages(graph)):
+            graph = replace(graph, any_order=0)  # whichever way it is compiled, outputs must lie alike
+            self.code = _Staged(family, graph, cut, backend)
+        else:
+            self.code = _Whole(family, graph, backend)
         self.cold = graph if graph.generic else None
 
     @property
@@ -85,8 +85,8 @@ class Member(Program):
     def specialise(self, buffers: Sequence[Buffer]) -> None:
         if graph := self.cold:
             self.runs, self.first_run = 0, self.family.generic_runs  # if this fails, it may be tried again
-            with pipeline.without_collection():
-                code = _Whole(self.family, replace(graph, generic=False), self.backend)
+            own = replace(graph, generic=False)
+            code = pipeline.without_collection(lambda: _Whole(self.family, own, self.backend))
             self.code, self.prepared, self.cold = code, code.prepare(buffers), None
 
     def times(self, buffers: Sequence[Buffer]) -> list[float]:

@@ -2,9 +2,9 @@
 
 import gc
 import os
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import replace
+from typing import TypeVar
 
 from froog.compiler import verify
 from froog.compiler.expand import expand
@@ -21,26 +21,28 @@ from froog.compiler.plan import Plan
 from froog.compiler.siblings import side_by_side
 from froog.compiler.simplify import simplify, transpose_products
 from froog.compiler.sink import sink
+from froog.support.interrupts import call_then
 from froog.transforms.graph import Graph
+
+Result = TypeVar("Result")
 
 
 def compile_graph(graph: Graph, backend: Backend) -> Plan:
-    with without_collection():
-        plan = plan_memory(steps_of(graph, backend), graph.updates, backend.smallest_cell)
+    plan = without_collection(
+        lambda: plan_memory(steps_of(graph, backend), graph.updates, backend.smallest_cell)
+    )
     plan.eager = graph.eager
     return plan
 
 
-@contextmanager
-def without_collection() -> Iterator[None]:
+def without_collection(work: Callable[[], Result]) -> Result:
     """Python's collector would walk the growing graph again and again, and find nothing to free."""
-    was_collecting = gc.isenabled()
-    try:
+
+    def paused() -> Result:
         gc.disable()
-        yield
-    finally:
-        if was_collecting:
-            gc.enable()
+        return work()
+
+    return call_then(paused, gc.enable if gc.isenabled() else gc.disable)
 
 
 def steps_of(graph: Graph, backend: Backend) -> Plan:

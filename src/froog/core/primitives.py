@@ -403,11 +403,10 @@ def swap(x: Tensor) -> Tensor:
 
 
 def slice_axis(x: Tensor, axis: int, start: int, count: int, step: int = 1) -> Tensor:
-    def on_axis(value: int, others: Shape) -> Shape:
-        return *others[:axis], value, *others[axis + 1 :]
-
-    starts, steps = on_axis(start if count else 0, (0,) * x.ndim), on_axis(step, (1,) * x.ndim)
-    return slice(x, starts=starts, steps=steps, shape=on_axis(count, x.shape))
+    shape = x.shape
+    starts, steps, sizes = [0] * len(shape), [1] * len(shape), [*shape]
+    starts[axis], steps[axis], sizes[axis] = start if count else 0, step, count
+    return slice(x, starts=tuple(starts), steps=tuple(steps), shape=tuple(sizes))
 
 
 def positions(x: Tensor, axis: int, dtype: dtypes.DType = dtypes.int64) -> Tensor:

@@ -267,9 +267,13 @@ class Tensor(Methods):
         return primitives.broadcast(self._scalar(value), shape=self.shape if shape is None else shape)
 
 
+_blank = object.__new__
+
+
 def wrap(buffer: Buffer, node: autograd.Node | None = None) -> Tensor:
-    tensor = Tensor.__new__(Tensor)
-    tensor._buffer, tensor._node = buffer, node
+    tensor = _blank(Tensor)
+    tensor._buffer = buffer
+    tensor._node = node
     return tensor
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import gc
 from collections.abc import Sequence
 from operator import attrgetter
 
@@ -17,7 +16,6 @@ from froog.core.shapes import Buffer
 from froog.jitting.sharing import Spare
 from froog.jitting.turns import Turns
 from froog.support import strides as S
-from froog.support.interrupts import call_then
 from froog.transforms.graph import Graph
 
 _is_dense = functools.lru_cache(maxsize=1024)(S.is_dense)
@@ -36,9 +34,7 @@ class Compiled:
 
     def __init__(self, graph: Graph, device: str, shared: Shared) -> None:
         self.backend = backend = devices.get(device)
-        # Building pauses Python's collector, and Ctrl-C must not leave it so.
-        resume = gc.enable if gc.isenabled() else gc.disable
-        self.member = call_then(lambda: shared.family.build(paired.real_ends(graph), backend), resume)
+        self.member = shared.family.build(paired.real_ends(graph), backend)
         self.program, outputs = paired.as_given(graph, self.plan, self.member)
         self.memory = attrgetter("base" if device == "cpu" else "allocation")
         self.slots = [view.storage.slot or 0 for view in outputs]  # of each output's buffer

@@ -17,7 +17,8 @@ from froog.optim.optimizer import Group, Rule
 
 
 def _numbers(factors: Tensor) -> list[Tensor]:
-    return [P.reshape(P.slice_axis(factors, 0, row, 1), shape=()) for row in range(factors.shape[0])]
+    cells = (P.slice(factors, starts=(row,), steps=(1,), shape=(1,)) for row in range(factors.shape[0]))
+    return [P.reshape(cell, shape=()) for cell in cells]
 
 
 def _clipped(g: Tensor, limit: float) -> Tensor:
