@@ -93,7 +93,7 @@ def test_bad_input_is_explained(run, arguments, status, message):
 def test_train_and_val_folders_are_the_two_parts(run, tmp_path):
     write_crops(tmp_path / "set" / "Train", {"cat": "chelsea.png", "cup": "coffee.png"}, 8)
     write_crops(tmp_path / "set" / "val", {"cup": "coffee.png"}, 3)
-    options = "train", "--data", "set", "--model", "mlp", "--size", "8", "--epochs", "20", "--eager"
+    options = "train", "--data", "set", "--model", "mlp", "--size", "12", "--epochs", "20", "--eager"
     report, notices = run(*options, "--json")
     assert "on 16 images of 2 classes" in notices and report["classes"] == ["cat", "cup"]
     assert report["test_accuracy"] == 1  # so the one class of val/ kept its number
