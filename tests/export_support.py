@@ -56,7 +56,7 @@ def assert_same(found, wanted, tolerance=2e-5):
         if not dtypes.is_float(b.dtype):
             np.testing.assert_array_equal(a, b, f"result {number}")
         else:
-            a, b = a.astype(float), b.astype(float)
+            a, b = a.astype(complex), b.astype(complex)
             scale = min(np.abs(b[np.isfinite(b)]).max(initial=0), 1e3)
             np.testing.assert_allclose(a, b, tolerance, tolerance * scale, err_msg=f"result {number}")
 

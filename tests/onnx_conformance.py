@@ -65,7 +65,7 @@ def _compare(got, want, case):
             np.testing.assert_array_equal(got, want)
         else:  # the expected values were rounded at every step: allow a few of the last bits, too
             eps = 4 * float(froog.finfo(want.dtype).eps) if want.dtype.itemsize == 2 else 0
-            atol = 1e-6 if "dft" in case.name else case.atol
+            atol = 1e-6 if "dft_inverse" in case.name else case.atol  # it expects 2e-7 for an exact 0
             np.testing.assert_allclose(got.astype(float), want.astype(float), max(case.rtol, eps), atol)
 
 

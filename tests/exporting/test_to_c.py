@@ -109,6 +109,11 @@ def test_types_and_results_that_need_no_work(tmp_path):
     )
 
 
+def test_complex_arrays_are_pairs(tmp_path):
+    turn = froog.Tensor(np.complex64([1j, 2 - 1j]))
+    check_c(lambda z: ((z * turn).exp(), abs(z)), [normal(3, 4).view(np.complex64)], tmp_path)
+
+
 def test_a_bad_index_or_pointer_gives_an_error_code(tmp_path):
     table = nn.Embedding(5, 3)
     run, y = check_c(lambda i: F.relu(table(i)), [np.array([4, 0])], tmp_path), np.empty((2, 3), np.float32)

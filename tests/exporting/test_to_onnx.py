@@ -60,7 +60,15 @@ def test_gradients(name, dtype, tmp_path):
 def test_integers_round_shift_and_wrap_as_ours(dtype, tmp_path):
     def work(a, b):
         results = [a + b, a * b, -a, abs(a), a // b, a % b, a << b, a >> b, a ** (b & 3), a < b, a.maximum(b)]
-        return [*results, a.max(0), a.sort(0), a.pad(1), froog.where(a > b, a, b), (a & 3) @ (a & 3).T]
+        return [
+            *results,
+            a.sum(0),
+            a.max(0),
+            a.sort(0),
+            a.pad(1),
+            froog.where(a > b, a, b),
+            (a & 3) @ (a & 3).T,
+        ]
 
     info = np.iinfo(dtype)
     a = np.array([[info.min], [-7], [-1], [0], [7], [info.max]]).astype(dtype)
@@ -190,6 +198,20 @@ def test_every_float16_is_read_from_its_bits(tmp_path):
     bits = np.arange(2**16).astype(np.uint16)
     (found,) = exported(lambda x: P.bitcast(x, dtype=froog.float16), [bits], tmp_path)(bits)
     np.testing.assert_array_equal(found, bits.view(np.float16))
+
+
+def test_fourier_transforms_at_any_length_and_complex_ends_as_pairs(tmp_path):
+    turn = froog.Tensor(np.complex64([1j, 2 - 1j]))
+
+    def work(z):
+        half = froog.fft.rfft(z.real, axis=0) * turn
+        return froog.fft.ifft(z * 1j, axis=0), froog.fft.irfft(half, len(z), axis=0)
+
+    run = exported(work, [np.ones((6, 2), np.complex64)], tmp_path, dynamic_axes={"z": [0]})
+    for length in 1, 2, 9, 16:
+        pairs = normal(length, 2, 2)
+        first, second = eager(work, pairs.view(np.complex64)[..., 0])
+        assert_same(run(pairs), [np.stack([first.real, first.imag], -1), second])
 
 
 def test_a_bad_index_is_an_error_there_too(tmp_path):

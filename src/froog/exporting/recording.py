@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from froog.compiler.narrow import narrow
+from froog.compiler.pairs import as_pairs, has_complex, with_paired_ends
 from froog.core import primitives as P
 from froog.core.dispatch import Mode, TraceError, using
 from froog.core.dtypes import DType
@@ -108,6 +109,8 @@ class Subject:
             raise ExportError(f"{error}{self._advice()}") from None
         graph = narrow(traced.graph.pruned())
         _refuse_python(graph)
+        if has_complex(graph.inputs + graph.outputs):  # neither format has complex arrays
+            graph = with_paired_ends(graph)
         if not graph.outputs:
             raise ExportError(f"the function gives no tensor, but {type(traced.result).__name__}")
         used = {*graph.outputs, *(x for node in graph.nodes for x in node.inputs)}
@@ -120,7 +123,7 @@ class Subject:
             graph.inputs[number]: (naming.names.get(id(tensor), f"weight{number}"), tensor)
             for number, tensor in traced.captured.items()
         }
-        constants = {graph.inputs[number]: array for number, array in traced.constants.items()}
+        constants = {graph.inputs[number]: as_pairs(array) for number, array in traced.constants.items()}
         return Recording(graph, len(examples), weights, constants, self._output_names(traced.result))
 
     def _advice(self) -> str:
@@ -137,7 +140,7 @@ class Subject:
 
 
 def values_of(tensor: Tensor) -> np.ndarray:
-    return np.asarray(tensor._read())
+    return as_pairs(np.asarray(tensor._read()))
 
 
 def unique(names: Iterable[str], taken: Iterable[str] = ()) -> list[str]:

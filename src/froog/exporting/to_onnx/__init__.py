@@ -1,7 +1,7 @@
 """A graph as an ONNX file.
 
-`converting` gives each node to its rule in `scalars`, `primitives`, `fused` or `control`. Those write steps
-for fixed shapes with a `builder`. `dynamic` lets sizes vary, and `protobuf` makes ONNX's messages.
+`converting` gives each node to its rule in `scalars`, `primitives`, `fused`, `fourier` or `control`. Those
+write steps for fixed shapes with a `builder`. `dynamic` lets sizes vary, and `protobuf` makes the messages.
 """
 
 from __future__ import annotations

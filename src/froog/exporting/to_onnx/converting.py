@@ -11,19 +11,36 @@ from typing import Any
 
 import numpy as np
 
+from froog.compiler.expand import expand
+from froog.compiler.pairs import has_complex, to_pairs
 from froog.composites.composite import Composite
 from froog.core.records import ELEMENTWISE
 from froog.exporting.recording import Recording, refusal
-from froog.exporting.to_onnx import arrays, control, fused, primitives, scalars  # noqa: F401 (most only add their rules)
+from froog.exporting.to_onnx import (  # noqa: F401 (most only add their rules)
+    arrays,
+    control,
+    fourier,
+    fused,
+    primitives,
+    scalars,
+)
 from froog.exporting.to_onnx.builder import RULES, WEIGHT, Block, Builder, Value
 from froog.transforms.graph import INPUT, Graph, Node
 from froog.transforms.tracing import definition
+
+
+def _is_real(call: Node) -> bool:
+    return not has_complex([call, *call.inputs]) and not any(
+        dtype.kind == "c" for _, dtype in call.results or ()
+    )
 
 
 class _Converter(Builder):
     within_definition = False  # whose nodes have the line at which it was first traced, not the present one
 
     def graph(self, graph: Graph, inputs: Sequence[Value]) -> list[Value]:
+        if has_complex(graph.nodes):
+            graph = to_pairs(expand(graph, _is_real))
         for node, value in zip(graph.inputs, inputs, strict=True):
             self.values[node], value.shape = value, node.shape
         for node in graph.nodes:

@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from froog.compiler.pairs import as_pairs
 from froog.core import dtypes
 from froog.core.autograd import no_grad
 from froog.exporting.recording import ExportError, Subject, values_of
@@ -24,7 +25,7 @@ from froog.exporting.to_onnx.fitting import Numbers, Writer
 from froog.exporting.to_onnx.probing import SMALLEST_USUAL, Prober, Sizes
 from froog.onnx import Model
 
-_MOST_CELLS_RUN = 2**25  # of a tensor, in a model that is run as a check
+_FEW_CELLS, _MOST_CELLS = 2**20, 2**27  # of a tensor, in a model that is run as a check
 _MOST_FITTED = 32  # elements of one constant
 _WAY_OUT = "Export it without this dynamic axis, or write that line in operations on whole tensors."
 
@@ -43,7 +44,7 @@ def _generalized(subject: Subject, axes: probing.Axes) -> Block:
         prober.probe(candidates)
         block, fitted = _fitted(prober)
         for sizes in sorted(prober.blocks.keys() - fitted - checked):
-            _check(prober, block, fitted[0], sizes)
+            _check(prober, block, fitted[0], _cheapest_like(prober, sizes))
             checked.add(sizes)
     return block
 
@@ -180,19 +181,38 @@ def _size(value: Value, axis: int, g: Builder) -> Value:
     return g("Shape", value, dtype=dtypes.int64, start=axis, end=axis + 1)
 
 
+def _cells(block: Block) -> int:
+    shapes = (x.shape or () for step in block.walk() if step.inputs for x in step.outputs)
+    return max(map(math.prod, shapes), default=0)
+
+
+def _cheapest_like(prober: Prober, sizes: Sizes) -> Sizes:
+    """Smaller sizes that give the same steps. One axis is why they differ, and the others may shrink."""
+    outline = _outline(prober.blocks[sizes])
+    for i in range(len(sizes)) if _cells(prober.blocks[sizes]) > _FEW_CELLS else ():
+        for size in range(1, min(sizes[i], SMALLEST_USUAL + 1)):
+            smaller = *sizes[:i], size, *sizes[i + 1 :]
+            if (
+                sizes[i] == prober.base[i]
+                and prober.works(smaller)
+                and _outline(prober.blocks[smaller]) == outline
+            ):
+                sizes = smaller
+                break
+    return sizes
+
+
 def _check(prober: Prober, general: Block, usual: Sizes, sizes: Sizes) -> None:
     """Run the general model and that of `sizes` on the example, cut or repeated to fit."""
     own, rng, inputs = prober.blocks[sizes], np.random.default_rng(0), []
-    if any(
-        math.prod(x.shape or ()) > _MOST_CELLS_RUN for step in own.walk() if step.inputs for x in step.outputs
-    ):
+    if _cells(own) > _MOST_CELLS:
         raise _difference(prober, usual, sizes)
     for example, shape in zip(prober.subject.inputs, prober.shapes(sizes)):
-        array = values_of(example) if example.size else np.zeros(shape, example.dtype)
+        array = np.asarray(example._read()) if example.size else np.zeros(shape, example.dtype)
         array = array[np.ix_(*(np.arange(new) % old for new, old in zip(shape, array.shape)))]
-        if dtypes.is_float(example.dtype):  # an example of zeros or ones would hide a difference
+        if example.dtype.kind not in "biu":  # an example of zeros or ones would hide a difference
             array = np.where(array == 0, 1, array) * rng.uniform(0.5, 1, shape)
-        inputs.append(np.asarray(array, example.dtype))
+        inputs.append(as_pairs(np.array(array, example.dtype, order="C")))
     try:
         agree = all(map(_agree, _run(general, inputs), _run(own, inputs)))
     except (ValueError, IndexError, TypeError):
@@ -218,6 +238,6 @@ def _agree(found: np.ndarray, wanted: np.ndarray) -> bool:
     if found.shape != wanted.shape or not dtypes.is_float(wanted.dtype):
         return np.array_equal(found, wanted)
     tolerance = {2: 2e-2, 4: 1e-4, 8: 1e-9}[wanted.itemsize]
-    found, wanted = found.astype(float), wanted.astype(float)
+    found, wanted = (x.astype(np.float32) if x.itemsize < 4 else x for x in (found, wanted))
     scale = np.abs(wanted[np.isfinite(wanted)]).max(initial=0)
     return np.allclose(found, wanted, 0, tolerance * scale, equal_nan=True)

@@ -14,7 +14,7 @@ from froog.core import primitives as P
 from froog.core.dispatch import using
 from froog.core.shapes import Shape
 from froog.core.tensor import Tensor
-from froog.exporting.to_onnx.builder import FAR, Builder, Value, rule
+from froog.exporting.to_onnx.builder import FAR, WEIGHT, Builder, Value, rule
 from froog.exporting.to_onnx.scalars import unspread
 from froog.transforms.graph import CONSTANT, PICK, Node
 from froog.transforms.tracing import trace
@@ -55,7 +55,13 @@ def _is_nan(g: Builder, x: Value) -> Value:
 
 @rule(P.sum)
 def _sum(g: Builder, node: Node, x: Value, axes: Shape) -> Value:
-    return g.cast(g("ReduceSum", g.carried(x), axes), node.dtype) if axes else x
+    if dtypes.is_float(node.dtype):
+        return g.cast(g("ReduceSum", g.carried(x), axes), node.dtype) if axes else x
+    if not node.inputs[0].size:
+        return g.constant(np.zeros(node.shape), node.dtype)
+    for axis in axes:  # ONNX Runtime's ReduceSum rounds large integers, and does not wrap around
+        x = g("Slice", g("CumSum", g.carried(x), axis), [-1], [FAR], [axis])
+    return g.cast(x, node.dtype)
 
 
 @rule(P.max, P.min)
@@ -115,12 +121,13 @@ def _concat(g: Builder, node: Node, *parts: Value, axis: int) -> Value:
 
 @rule(P.slice)
 def _slice(g: Builder, node: Node, x: Value, starts: Shape, steps: Shape, shape: Shape) -> Value:
-    cuts = []
+    # A table of positions stays a slice at the longest length too, so that all lengths have the same steps.
+    cuts, is_table = [], x.maker is not None and x.maker.op == WEIGHT
     for axis, (size, start, step, count) in enumerate(zip(node.inputs[0].shape, starts, steps, shape)):
         end = start + step * count
         if not count:
             cuts.append((0, 0, axis, 1))
-        elif (start, step, count) != (0, 1, size):
+        elif is_table or (start, step, count) != (0, 1, size):
             cuts.append((start, -FAR if end < 0 else FAR if end >= size and step > 1 else end, axis, step))
     if not cuts:
         return x

@@ -57,24 +57,17 @@ def gather_nd(x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
 
 def _scatter(x: Tensor, index: Tensor, updates: Tensor, axis: int, reduction: str) -> Tensor:
     one_of("reduction", reduction, "none", "add", "mean", "mul", "max", "min")
-    if reduction in ("none", "add"):
-        return P.scatter(x, index, updates, axis=axis, add=reduction == "add")
+    if reduction not in ("mean", "mul"):
+        return froog.scatter(x, index, updates, axis, reduce=None if reduction == "none" else reduction)
     if reduction == "mean":
         wide = dtypes.promote(x.dtype, dtypes.float32 if dtypes.is_float(x.dtype) else dtypes.int64)
         old, new = x.astype(wide), updates.astype(wide)
         total = P.scatter(old, index, new, axis=axis, add=True)
         count = P.scatter(old._filled(1), index, new._filled(1), axis=axis, add=True)
         return (total / count if dtypes.is_float(wide) else total // count).astype(x.dtype)
-    if reduction == "mul":
-        hits = froog.expand_dims(index, axis) == froog.expand_dims(P.positions(x, axis), axis + 1)
-        factors = froog.where(hits, froog.expand_dims(updates, axis), like(x, 1))
-        return x * froog.prod(factors, axis + 1, dtype=x.dtype)
-    # The last write wins, so the most extreme update goes last.
-    opposite = -updates if dtypes.is_float(x.dtype) else ~updates
-    order = froog.argsort(updates if reduction == "max" else opposite, axis)
-    index, updates = (froog.take_along_axis(part, order, axis) for part in (index, updates))
-    written = P.scatter(x, index, updates, axis=axis, add=False)
-    return (froog.maximum if reduction == "max" else froog.minimum)(x, written)
+    hits = froog.expand_dims(index, axis) == froog.expand_dims(P.positions(x, axis), axis + 1)
+    factors = froog.where(hits, froog.expand_dims(updates, axis), like(x, 1))
+    return x * froog.prod(factors, axis + 1, dtype=x.dtype)
 
 
 @operator("Scatter")

@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 import froog
-from froog.core import dtypes
 from froog.core.tensor import Tensor
 from froog.functions.arguments import wide
 from froog.nn import functional as F
 from froog.onnx.operators.table import operator
-from froog.onnx.values import Quantized, Value, as_tensor, like
+from froog.onnx.values import Quantized, Value, as_tensor
 
 
 @operator("MatMul")
@@ -46,13 +43,4 @@ def einsum(*operands: Tensor, equation: str) -> Tensor:
 
 @operator("Det")
 def determinant(x: Tensor) -> Tensor:
-    """Gaussian elimination: each step takes the row with the largest first value out of the matrix."""
-    rest, result = wide(x), froog.broadcast_to(like(wide(x), 1), x.shape[:-2])
-    for size in range(x.shape[-1], 0, -1):
-        best = froog.argmax(abs(rest[..., :1]), -2, keepdims=True)  # (..., 1, 1)
-        row = froog.take_along_axis(rest, best, -2)
-        is_best = like(x, np.arange(size)[:, None], dtypes.int64) == best
-        rest, pivot = froog.where(is_best, rest[..., :1, :], rest)[..., 1:, :], row[..., :1]
-        result = result * froog.where(best == 0, pivot, -pivot)[..., 0, 0]
-        rest = rest[..., 1:] - rest[..., :1] / froog.where(pivot == 0, 1, pivot) * row[..., 1:]
-    return result.astype(x.dtype)
+    return froog.linalg.det(wide(x)).astype(x.dtype)

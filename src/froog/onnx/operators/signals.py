@@ -1,34 +1,27 @@
-"""Fourier transforms, as matrix products. A complex number is a last axis of size 2."""
+"""Fourier transforms. A complex number is a last axis of size 2."""
 
 from __future__ import annotations
 
 import numpy as np
 
 import froog
-from froog.core import dtypes
+from froog import fft
 from froog.core import primitives as P
 from froog.core.tensor import Tensor
 from froog.functions.arguments import one_axis, wide
 from froog.onnx.operators.table import operator
-from froog.onnx.values import Array, checked_shape, dtype_of, like
-
-_LONGEST = 16384  # the matrix has the square of this many cells
+from froog.onnx.values import Array, checked_shape, dtype_of
 
 
 def _transform(x: Tensor, length: int, inverse: bool, onesided: bool) -> Tensor:
     """Along the last axis but one. A short input counts as padded with zeros, and a long one is cut."""
-    if not 0 < length <= _LONGEST:
-        raise NotImplementedError(f"froog transforms 1 to {_LONGEST} samples at once, not {length}")
-    half, to_real = length // 2 + 1, inverse and onesided
-    x = x[..., : half if to_real else length, :]
-    given, wanted = np.arange(x.shape[-2])[:, None], np.arange(half if onesided and not inverse else length)
-    turns = np.exp((2j if inverse else -2j) * np.pi / length * (given * wanted % length))
-    if to_real:  # a frequency stands for its mirror image too
-        turns *= np.where(2 * given % length, 2, 1)
-    turns = np.stack([turns, 1j * turns][: x.shape[-1]], 1) / (length if inverse else 1)
-    matrix = np.stack([turns.real, turns.imag][: 1 if to_real else 2], -1)  # (given, 1 or 2, wanted, 1 or 2)
-    precise = x.astype(dtypes.float64) if x.device == "cpu" else wide(x)
-    return froog.tensordot(precise, like(precise, matrix), 2).astype(x.dtype)
+    checked_shape((*x.shape[:-2], length))
+    parts = froog.unstack(wide(x), -1)
+    signal = parts[0] if len(parts) == 1 else froog.complex(*parts)
+    if inverse and onesided:
+        return fft.irfft(signal, length)[..., None].astype(x.dtype)
+    y = (fft.ifft if inverse else fft.fft)(signal, length)[..., : length // 2 + 1 if onesided else None]
+    return froog.stack([y.real, y.imag], -1).astype(x.dtype)
 
 
 @operator("DFT", 20)
