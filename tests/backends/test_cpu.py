@@ -78,7 +78,7 @@ def test_depthwise_convolutions(size, stride):
 
 
 @pytest.mark.parametrize("seed", range(24))
-def test_winograd_equals_the_definition_even_at_infinities(seed):
+def test_winograd_equals_the_definition_even_at_infinities(seed, any_threads):
     rng = np.random.default_rng(seed)
     channels, filters = int(rng.choice([16, 37, 64, 144, 272])), int(rng.choice([16, 35, 48, 144, 272]))
     padding = tuple(tuple(map(int, rng.integers(0, 4, 2))) for _ in range(2))
@@ -91,6 +91,15 @@ def test_winograd_equals_the_definition_even_at_infinities(seed):
         odd.flat[rng.integers(odd.size, size=3)] = np.inf, -np.inf, np.nan
     step = check_convolution(x, w, g, geometry)
     assert [x.op.name for x in step._programs.last.plan.steps if hasattr(x, "op")].count("winograd") == 2
+
+
+@pytest.mark.parametrize(("images", "size"), [(1, (3, 7)), (3, (16, 16))])
+def test_filters_that_tile_the_image(images, size):
+    rng, geometry = np.random.default_rng(0), {"padding": ((0, 0), (0, 0)), "dilation": (1, 1), "groups": 1}
+    shapes = (images, 3, 2 * size[0], 5 * size[1]), (37, 3, *size), (images, 37, 2, 5)
+    check_convolution(
+        *(rng.standard_normal(shape, np.float32) for shape in shapes), {**geometry, "stride": size}
+    )
 
 
 def test_a_huge_pixel_disturbs_only_the_windows_that_hold_it():

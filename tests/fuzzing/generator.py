@@ -39,6 +39,7 @@ _MOVES = {
     "iota": 0.7, "reduce": 6, "normalize": 3, "cumsum": 1.5, "argsort": 0.7, "reshape": 5, "permute": 5,
     "broadcast": 1.5, "slice": 4, "pad": 3, "concat": 2, "windows": 2, "overlap_add": 1, "gather": 2,
     "scatter": 2, "matmul": 3, "conv": 2, "identity": 1, "assign": 4, "backward": 1.5,
+    "cut": 1, "projections": 0.5,
 }  # fmt: skip
 _NOT_PLAIN = ("bitcast", "random_bits", "assign")
 
@@ -318,6 +319,34 @@ class _Writer:
             )
         if rng.random() < 0.2:
             self.let(f"P.swap({product})")
+
+    def cut(self):
+        """Slices that cover a tensor, side by side or in turns, so that their gradient is a concat."""
+        rng, x = self.rng, self.pick("f", rank=1, fits=lambda x: x.shape[-1] > 1)
+        axis, size = len(x.shape) - 1, x.shape[-1]
+        count, in_turns = 3 if size % 3 == 0 else 2, rng.random() < 0.5
+        places = [
+            (i, size // count, count) if in_turns else (i * (size // count), size // count, 1)
+            for i in range(count)
+        ]
+        total, *others = [
+            self.let(f"P.slice_axis({x}, {axis}, *{place})") for place in rng.sample(places, count)
+        ]
+        for part in others:
+            total = self.let(f"P.multiply({total}, {part})")
+
+    def projections(self):
+        """Products of one tall input, which may be joined, and whose weights may have 16 bits."""
+        rng, dtype = self.rng, self.rng.choice(self.floats)
+        x, stored = (
+            self.given((rng.choice([3, 9, 131]), rng.choice([5, 17, 37])), dtype),
+            rng.choice(self.floats),
+        )
+        results = []
+        for width in [rng.choice([1, 3, 11]) for _ in range(rng.randint(2, 3))]:
+            weight = self.converted(self.given((width, x.shape[1]), stored, is_state=True), dtype)
+            results.append(self.let(f"P.matmul({x}, P.swap({weight}))"))
+        self.let(f"P.concat({', '.join(map(str, results))}, axis=1)")
 
     def conv(self):
         rng, x = self.rng, self.pick("f", rank=2, fits=lambda x: len(x.shape) <= 4 and 0 not in x.shape[-3:])

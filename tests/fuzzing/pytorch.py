@@ -57,6 +57,7 @@ _PRIMITIVES = SimpleNamespace(
     swap=lambda x: x.mT,
     broadcast=lambda x, shape: x.expand(shape),
     slice=lambda x, starts, steps, shape: x[_positions(starts, steps, shape)],
+    slice_axis=lambda x, axis, start, count, step: x.index_select(axis, start + step * torch.arange(count)),
     pad=_pad,
     concat=lambda *parts, axis: torch.cat(parts, axis),
     windows=_windows,

@@ -52,6 +52,13 @@ def panel_width(columns: int, dtype: DType) -> int:
     return _even_block(columns, lanes * vectors, lanes)
 
 
+def shared_width(rows: int, columns: int, dtype: DType) -> int:
+    """With few rows and many threads, narrower panels give each thread filters of its own."""
+    width, lanes = panel_width(columns, dtype), native.tile_shape(dtype)[0]
+    is_enough = blocks(columns, width) * max(1, rows // 48) >= threads.count() - 1
+    return width if is_enough else min(width, 2 * lanes)
+
+
 def _matrices(view: View) -> list[int]:
     outer, inner, rows, columns = view.shape
     return [outer * inner, inner, rows, columns, *view.strides]
@@ -68,7 +75,8 @@ def packing(call: Call, dtype: DType) -> Arguments:
         call.params["column_taps"],
         storage_kind(call.inputs[0].storage.dtype),
     ]
-    return Arguments(sizes, batches * panels * blocks(rows, row_block))
+    tasks = batches * panels * blocks(rows, row_block)
+    return Arguments(sizes, tasks, extra_work=48 * math.prod(call.outputs[0].shape))
 
 
 def _bands(batches: int, rows: int, row_cells: int, right_cells: int) -> int:
@@ -82,12 +90,12 @@ def _bands(batches: int, rows: int, row_cells: int, right_cells: int) -> int:
 
 
 def _result_blocks(
-    batches: int, rows: int, columns: int, depth: int, dtype: DType, longest_run: int = _DEPTH
+    batches: int, rows: int, columns: int, depth: int, dtype: DType, width: int, longest_run: int = _DEPTH
 ) -> tuple[list[int], int]:
     """The rows and columns of a task's block with the number of bands, and the number of tasks."""
     bands = _bands(batches, rows, depth + 2 * columns, depth * columns)
     batches, rows = batches * bands, blocks(rows, bands)
-    width, run = panel_width(columns, dtype), min(depth, longest_run)
+    run = min(depth, longest_run)
     column_block = _even_block(columns, min(_PANEL_BYTES // (run * dtype.itemsize), 512), width)
     # A right operand that does not stay in the cache should serve many rows each time it is fetched.
     resident = depth * column_block * dtype.itemsize <= _PANEL_BYTES
@@ -140,7 +148,7 @@ def matmul(call: Call, dtype: DType) -> Arguments:
         deepest = _TURNED_DEPTH if is_transposed else _DEPTH // 2
     elif packed:
         run = 2 * deepest if is_transposed else deepest  # the next piece is fetched beside this one
-        (row_block, column_block, bands), _ = _result_blocks(batches, rows, columns, depth, dtype, run)
+        (row_block, column_block, bands), _ = _result_blocks(batches, rows, columns, depth, dtype, width, run)
     else:
         # Each task packs for itself, so rows are split only when there are too few columns to share out, or
         # when the epilogue writes much, as an optimizer does.
@@ -189,21 +197,12 @@ def _run_cells(w: Shape) -> int:
 def conv(call: Call, dtype: DType) -> Arguments:
     w, y, groups = (call.params[name] for name in ("w", "y", "groups"))
     filters, depth, run = w[0] // groups, math.prod(w[1:]), _run(call.params)
-    (row_block, column_block, bands), tasks = _result_blocks(
-        groups, y[0] * y[2] * y[3], filters, depth, dtype
-    )
+    pixels, width = y[0] * y[2] * y[3], call.inputs[1].shape[-1]
+    (row_block, column_block, bands), tasks = _result_blocks(groups, pixels, filters, depth, dtype, width)
     cells = run * w[1]
     depth_block = _even_block(cells, _DEPTH) if cells > _DEPTH else _even_block(depth, _DEPTH + 64, cells)
     depth_block += depth_block % 2  # the pointers after it in the scratch must be aligned
-    sizes = [
-        *_geometry(call.params),
-        panel_width(filters, dtype),
-        row_block,
-        column_block,
-        depth_block,
-        run,
-        bands,
-    ]
+    sizes = [*_geometry(call.params), width, row_block, column_block, depth_block, run, bands]
     scratch = row_block * column_block + depth_block * (1 + 3 * _TILE_ROWS) + _run_cells(w)
     return Arguments(sizes, tasks, scratch, y[1])
 
@@ -252,24 +251,21 @@ def conv_weight(call: Call, dtype: DType) -> Arguments:
     return Arguments(sizes, tasks * parts, cells)
 
 
-def _filters(w: Shape, flipped: bool, dtype: DType) -> list[int]:
+def _filters(w: Shape, flipped: bool, width: int) -> list[int]:
     filters, channels = (w[0], 9 * w[1]), (w[1], 9)
     (depth, depth_step), (columns, column_step) = (filters, channels) if flipped else (channels, filters)
-    return [depth, columns, depth_step, column_step, flipped, panel_width(columns, dtype)]
+    return [depth, columns, depth_step, column_step, flipped, width]
 
 
 def winograd_filters(call: Call, dtype: DType) -> Arguments:
-    sizes = _filters(call.inputs[0].shape, call.params["flipped"], dtype)
+    sizes = _filters(call.inputs[0].shape, call.params["flipped"], call.outputs[0].shape[-1])
     return Arguments(sizes, call.outputs[0].shape[0] * blocks(sizes[0], 64))
 
 
 def winograd(call: Call, dtype: DType) -> Arguments:
     (_, channels, *_), (images, filters, height, width) = call.params["x"], call.params["y"]
-    squares, panel, team = (
-        images * blocks(height, 2) * blocks(width, 2),
-        panel_width(filters, dtype),
-        threads.count(),
-    )
+    squares, panel = images * blocks(height, 2) * blocks(width, 2), call.inputs[2].shape[-1]
+    team = threads.count()
     row_block = _even_block(squares, 66, _TILE_ROWS)
     column_block = _even_block(filters, 256, panel)
 
@@ -278,10 +274,13 @@ def winograd(call: Call, dtype: DType) -> Arguments:
 
     while tasks() < 6 * team and tasks() % team and column_block > panel:
         column_block = _even_block(filters, column_block - panel, panel)
+    if tasks() < 3 * team and tasks() % team:  # then fewer squares each, to fill the last round of tasks
+        down = blocks(tasks(), team) * team // blocks(filters, column_block)
+        row_block = min(row_block, max(2 * _TILE_ROWS, 2 * blocks(squares, 2 * down)))
     # The filters of two products, this one and the next, share the cache with the transformed pixels.
     at_once = _even_block(column_block, _PANEL_BYTES // 4 // (channels * dtype.itemsize), panel)
     sizes = [*_geometry(call.params), panel, row_block, column_block, at_once, 1, 1]
-    sizes += _filters(call.inputs[1].shape, call.params["flipped"], dtype)
+    sizes += _filters(call.inputs[1].shape, call.params["flipped"], panel)
     return Arguments(sizes, tasks(), (4 * row_block + 1) * (channels + at_once + column_block + 64), filters)
 
 

@@ -9,7 +9,7 @@ import math
 from typing import Any
 
 from froog.backends.cpu import blocking, native, threads
-from froog.backends.cpu.blocking import MOST_UNPACKED_ROWS, blocks, panel_width, weight_blocks
+from froog.backends.cpu.blocking import MOST_UNPACKED_ROWS, blocks, panel_width, shared_width, weight_blocks
 from froog.backends.cpu.handwritten import as_stored
 from froog.compiler.heavy import convolution_shapes
 from froog.compiler.render import is_half
@@ -17,6 +17,7 @@ from froog.compiler.simplify import Builder
 from froog.core import dtypes
 from froog.core import primitives as P
 from froog.core.records import Op
+from froog.core.shapes import Shape
 from froog.transforms.graph import INPUT, Node, base
 
 _TILED: dict[Op, Op] = {
@@ -38,10 +39,10 @@ def widened(call: Node, build: Builder) -> Node:
     return build.op(P.cast, build.op(call.op, *wide, **call.params), dtype=call.dtype)
 
 
-def _pack(build: Builder, b: Node, row_taps: int = 1, column_taps: int = 1) -> Node:
+def _pack(build: Builder, b: Node, row_taps: int = 1, column_taps: int = 1, width: int = 0) -> Node:
     *batch, rows, columns = b.shape
     dtype = dtypes.promote(b.dtype, dtypes.float32)
-    width = panel_width(columns, dtype)
+    width = width or panel_width(columns, dtype)
     shape = (math.prod(batch), blocks(columns, width), rows, width)
     return build.add(
         Node(blocking.PACK, (b,), shape, dtype, {"row_taps": row_taps, "column_taps": column_taps})
@@ -118,7 +119,8 @@ def _winograd(call: Node, params: dict[str, Any], build: Builder) -> Node:
         padding = tuple((2 - before, 2 - after) for before, after in params["padding"])
         params = {**params, "x": x.shape, "y": call.shape, "padding": padding}
     depth, columns = x.shape[1], call.shape[1]
-    width = panel_width(columns, call.dtype)
+    squares = call.shape[0] * blocks(call.shape[2], 2) * blocks(call.shape[3], 2)
+    width = shared_width(squares, columns, call.dtype)
     shape = (blocks(columns, width), 16, depth + 1, width)
     transformed = build.add(Node(blocking.WINOGRAD_FILTERS, (w,), shape, call.dtype, {"flipped": flipped}))
     return build.add(
@@ -144,7 +146,30 @@ def _merged_weight_gradient(call: Node, build: Builder) -> Node | None:
     return build.op(P.reshape, diagonal, shape=call.shape)
 
 
+def _as_patches(call: Node, build: Builder) -> Node | None:
+    """Large filters that tile an image of few channels, as in a vision transformer, make a plain product."""
+    (image, other), params = call.inputs, call.params
+    x, w, y = convolution_shapes(call)
+    tiles = params["stride"] == w[2:] and x[2:] == (y[2] * w[2], y[3] * w[3]) and params["dilation"] == (1, 1)
+    if call.op is P.conv_input or not tiles or any(map(any, params["padding"])) or not w[1] == x[1] < w[3]:
+        return None
+
+    def arranged(x: Node, before: Shape, axes: Shape, after: Shape) -> Node:
+        turned = build.op(P.permute, build.op(P.reshape, x, shape=before), axes=axes)
+        return build.op(P.reshape, turned, shape=after)
+
+    pixels, cells = y[0] * y[2] * y[3], math.prod(w[1:])
+    patches = arranged(image, (*x[:2], y[2], w[2], y[3], w[3]), (0, 2, 4, 1, 3, 5), (pixels, cells))
+    if call.op is P.conv_weight:
+        g = build.swap(arranged(other, y, (0, 2, 3, 1), (pixels, w[0])))
+        return build.op(P.reshape, build.op(P.matmul, g, patches), shape=w)
+    product = build.op(P.matmul, patches, build.swap(build.op(P.reshape, other, shape=(w[0], cells))))
+    return arranged(product, (y[0], *y[2:], y[1]), (0, 3, 1, 2), y)
+
+
 def rewrite_conv(call: Node, build: Builder) -> Node:
+    if product := _as_patches(call, build):
+        return product
     a, b = call.inputs
     x, w, y = convolution_shapes(call)
     groups, taps = call.params["groups"], w[2] * w[3]
@@ -172,9 +197,9 @@ def rewrite_conv(call: Node, build: Builder) -> Node:
         return build.op(P.reshape, build.op(P.sum, partial, axes=(0,)), shape=w)
     if not depthwise:
         filters = build.op(P.reshape, b, shape=(1, groups, w[0] // groups, w[1] * taps))
-        b = (
-            _pack(build, build.swap(filters), row_taps=taps)
-            if call.op is P.conv
-            else _pack(build, filters, column_taps=taps)
-        )
+        if call.op is P.conv:
+            width = shared_width(groups * y[0] * y[2] * y[3], w[0] // groups, call.dtype)
+            b = _pack(build, build.swap(filters), row_taps=taps, width=width)
+        else:
+            b = _pack(build, filters, column_taps=taps)
     return build.add(Node(op, (a, b), call.shape, call.dtype, params))
