@@ -26,7 +26,8 @@ class Encoder(nn.Module):
 
 
 def check(function, model, batch, length, device="cpu"):
-    tokens = Tensor(np.random.randint(1, 50, (batch, length)), device=device)
+    is_word = np.arange(length) < np.random.randint(1, length + 1, (batch, 1))
+    tokens = Tensor(np.random.randint(1, 50, (batch, length)) * is_word, device=device)
     with froog.no_grad():
         np.testing.assert_allclose(function(tokens).numpy(), model(tokens).numpy(), rtol=2e-3, atol=2e-4)
 
@@ -46,6 +47,17 @@ def test_after_a_few_sizes_another_needs_no_compiler(monkeypatch):
             patch.setattr(toolchain, "load", lambda *_: pytest.fail(f"compiled for {tokens.shape}"))  # noqa: B023
             function(tokens)
         check(function, model, batch, length)
+
+
+def test_generic_kernels_serve_short_and_long_sequences(device, monkeypatch):
+    monkeypatch.setattr(family, "_OWN_SIZES", 0)
+    layer = nn.TransformerEncoderLayer(32, 2, 32, 0.0, batch_first=True).to(device)
+    slope = froog.grad(lambda x, is_padding: layer(x, src_key_padding_mask=is_padding).sin().sum())
+    function = froog.jit(slope)
+    for length in 5, 64, 70:
+        x = froog.random.normal((2, length, 32), device=device)
+        is_padding = Tensor(np.arange(length) >= np.array([[3], [length]]), device=device)
+        np.testing.assert_allclose(function(x, is_padding).numpy(), slope(x, is_padding).numpy(), atol=2e-3)
 
 
 def test_prepared_weights_are_shared_and_follow_the_weights(device):

@@ -25,7 +25,7 @@ from froog.transforms.graph import Graph
 
 _OWN_SIZES = 2  # as for training and evaluation, or for a prompt and a token
 # A size is hot after so many runs if they are this share of its function's, or else after very many.
-_HOT_RUNS, _HOT_SHARE, _MOST_RUNS = 100, 0.2, 2000
+_HOT_RUNS, _HOT_SHARE, _MOST_RUNS = 100, 0.2, 500
 
 
 class Family:
@@ -142,7 +142,7 @@ class _Staged:
         self.backend, self.inputs = backend, len(graph.inputs)
         self.stages: list[tuple[_Whole, list[int]]] = []  # with the numbers of the values that it is given
         # A GPU's jitted programs count on meeting the same buffers again, which a shared one does not.
-        manner = {"generic": True, "eager": backend.name != "cpu"}
+        eager = backend.name != "cpu"
         strides, frozen = {x: x.strides or () for x in graph.inputs}, {graph.inputs[x] for x in graph.frozen}
         numbers, kinds = {x: number for number, x in enumerate(graph.inputs)}, dict[Any, _Whole]()
         for stage in cut:
@@ -150,7 +150,7 @@ class _Staged:
             any_order = 0 if stage is cut[-1] else len(part.outputs)
             if (whole := kinds.get((key, any_order))) is None:
                 whole = kinds[key, any_order] = _Whole(
-                    family, replace(part, any_order=any_order, **manner), backend
+                    family, replace(part, any_order=any_order, generic=True, eager=eager), backend
                 )
             self.stages.append((whole, [numbers[x] for x in given]))
             for node, view in zip(stage.results, whole.plan.outputs):

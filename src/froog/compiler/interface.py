@@ -93,6 +93,9 @@ class Backend(ABC):
     most_column_sums = 0  # that a kernel over rows may take on the way; see `Store.per_column`
     products_have_epilogues = True  # so that cellwise work on their results costs no kernel
     smallest_cell = 1  # bytes that an element of a narrower dtype takes in memory
+    steady = (
+        False  # True in a copy that serves a generic graph: its table should then choose alike for all sizes
+    )
 
     # Memory
 

@@ -30,7 +30,8 @@ def narrow(graph: Graph) -> Graph:
         live.update(narrowed[node][0].inputs if node in narrowed else node.inputs)
 
     new = {node: node for node in graph.inputs}
-    nodes, results = list(graph.inputs), {}
+    nodes = list(graph.inputs)
+    results: dict[Node, list[Node]] = {}
     for old in graph.nodes:
         if old.op is PICK and (call := old.inputs[0]) in narrowed and old in live:
             new[old] = results[call][narrowed[call][1][old.params["index"]]]

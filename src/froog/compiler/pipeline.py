@@ -1,5 +1,6 @@
 """The passes, in order."""
 
+import copy
 import gc
 import os
 from collections.abc import Callable
@@ -47,6 +48,9 @@ def without_collection(work: Callable[[], Result]) -> Result:
 
 def steps_of(graph: Graph, backend: Backend) -> Plan:
     """A plan in which each storage still has memory of its own."""
+    if graph.generic:
+        backend = copy.copy(backend)
+        backend.steady = True
     passes: dict[str, Callable[[Graph], Graph]] = {
         "expand": lambda graph: expand(graph, backend.offers),
         "narrow": narrow,
@@ -64,8 +68,11 @@ def steps_of(graph: Graph, backend: Backend) -> Plan:
     for name, transform in passes.items():
         graph = verify.checked(name, transform, graph) if verifying else transform(graph)
     plan = backend.schedule(fuse(graph, backend))
-    manner = {"eager": graph.eager, "generic": graph.generic}
-    plan = inline(plan, graph.frozen, lambda body: steps_of(replace(body, **manner), backend))
+    plan = inline(
+        plan,
+        graph.frozen,
+        lambda body: steps_of(replace(body, eager=graph.eager, generic=graph.generic), backend),
+    )
     if verifying:
         verify.check_plan(plan)
     return plan

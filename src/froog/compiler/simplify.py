@@ -28,9 +28,10 @@ _SEVERAL = Op("several", "given")  # never reaches a graph: each PICK of it beco
 class Builder:
     """Adds nodes to a new graph, each in its simplest form, and never the same one twice."""
 
-    def __init__(self, rewrite: Rewrite, frozen: Collection[Node] = ()) -> None:
+    def __init__(self, rewrite: Rewrite, frozen: Collection[Node] = (), generic: bool = False) -> None:
         self.rewrite = rewrite  # the back end's say on each call
         self.frozen = frozen  # inputs that rarely change, and so are worth preparing
+        self.generic = generic  # as in `Graph`
         self.nodes: list[Node] = []
         self._known: dict[Any, Node] = {}
         self._line = ""
@@ -74,7 +75,7 @@ class Builder:
 
 
 def simplify(graph: Graph, rewrite: Rewrite) -> Graph:
-    builder = Builder(rewrite, {graph.inputs[slot] for slot in graph.frozen})
+    builder = Builder(rewrite, {graph.inputs[slot] for slot in graph.frozen}, graph.generic)
     return graph.rewritten(builder.add, builder.nodes).pruned()
 
 

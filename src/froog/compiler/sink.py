@@ -22,7 +22,8 @@ Pair = tuple[Node, Node]  # of a term `a.T @ b`
 def sink(graph: Graph) -> Graph:
     if not any(node.op is C.scan for node in graph.nodes):
         return graph
-    build, results = Builder(_keep), {}
+    build = Builder(_keep)
+    results: dict[Node, list[Node]] = {}
 
     def rewrite(node: Node) -> Node:
         if node.op is PICK and node.inputs[0] in results:

@@ -26,7 +26,8 @@ class Stage(NamedTuple):
         """Its graph, what its inputs stand for, and its key. `strides` has all that is made before it."""
         numbers: dict[Node, int] = {}
         nodes: list[Node] = []
-        given, key = [], []
+        given: list[Node] = []
+        key: list[Any] = []
 
         def add(old: Node) -> None:
             if old in strides:

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from froog import random
 
 
-class Keys(NamedTuple):
+@dataclass(frozen=True)
+class Keys:
     """Makes the keys that so many `draws` in a row would get, each of them for so many `examples`."""
 
     draws: int = 1

@@ -27,6 +27,8 @@ from froog.transforms.graph import Node, picks
 
 
 def suits_dnn(call: Node, backend: Any) -> bool:
+    if backend.steady:  # cuDNN compiles for each size
+        return False
     if call.params.get("given") or backend.gpu.architecture < 80 or not is_half(call.inputs[0].dtype):
         return False
     q, k, v = (x.shape for x in call.inputs[:3])

@@ -30,7 +30,7 @@ class CudaBackend(CudaDevice):
         return super().download(compacted(buffer) if is_sparse else buffer)
 
     def combine(self, graph: Graph) -> Graph:
-        return fusions.combine(graph)
+        return fusions.combine(graph, self)
 
     def schedule(self, plan: Plan) -> Plan:
         return bundles.hoist(plan)

@@ -23,7 +23,8 @@ class Graph:
         # Relaxed, because libraries allocate, and so may other threads.
         relaxed = cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
         check(cu.cuStreamBeginCapture(gpu.stream, relaxed))
-        graph = _record(gpu, job, bodies := [])
+        bodies: list[tuple[Any, Job]] = []
+        graph = _record(gpu, job, bodies)
         try:
             for body, its_job in bodies:  # the list grows meanwhile, by loops in loops
                 check(cu.cuStreamBeginCaptureToGraph(gpu.stream, body, None, None, 0, relaxed))

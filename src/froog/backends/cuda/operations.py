@@ -28,8 +28,9 @@ from froog.support import strides as S
 class CudaWalker(GpuWalker):
     """Its launches are `Operation`s. An entry of the table may also give plain `Launch`es."""
 
-    def __init__(self, backend: CudaDevice, eager: bool) -> None:
-        super().__init__(dialect.target(backend.gpu.processors, not eager, backend.gpu.shared_bytes), eager)
+    def __init__(self, backend: CudaDevice, eager: bool, steady: bool = False) -> None:
+        target = dialect.target(backend.gpu.processors, not eager, backend.gpu.shared_bytes)
+        super().__init__(replace(target, steady=steady), eager or steady)
         self.backend = backend
 
     def runs(self, steps: Sequence[Step]) -> list[list[Step]]:

@@ -28,11 +28,12 @@ SHORT_FILTER = 32  # cells; such a float32 convolution is bound by memory at any
 _WORTH_PADDING = 1 << 30  # multiplications
 
 
-def suits_blas(call: Node, backend: Any = None) -> bool:
+def suits_blas(call: Node, backend: Any) -> bool:
     *_, rows, columns = call.shape
     inner = call.inputs[0].shape[-1]
     fits = call.dtype.name in blas.TYPES and min(rows, columns) > 1 and max(rows, columns, inner) < 2**31
-    return fits and call.size * inner > SMALL_PRODUCT and math.prod(call.shape[:-2]) < 65536
+    is_large = call.size * inner > SMALL_PRODUCT or backend.steady
+    return fits and is_large and math.prod(call.shape[:-2]) < 65536
 
 
 def blas_layout(call: Node, operands: Sequence[Strided]) -> Layout:

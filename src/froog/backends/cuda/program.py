@@ -31,7 +31,7 @@ class CudaProgram(Program):
 
     def __init__(self, backend: CudaDevice, plan: Plan) -> None:
         self.backend, self.gpu = backend, backend.gpu
-        walker = LoopWalker(backend, plan.eager or plan.generic)
+        walker = LoopWalker(backend, plan.eager, plan.generic)
         self.work = walker.walk(plan.steps)
         self.setup, self.operations = launches_of(walker.walk(plan.setup)), launches_of(self.work)
         every = self.setup + self.operations

@@ -111,6 +111,9 @@ class Target:
     launch_cycles: int = 6144  # that one more launch costs
     depthwise_tiles: bool = False  # whether depthwise convolution may go through shared memory
     emulated: bool = False  # by a CPU, where unrolled kernels take seconds to compile
+    steady: bool = (
+        False  # whether to choose the same kernel for every size, rather than the best for this one
+    )
 
 
 @dataclass(eq=False)

@@ -17,6 +17,7 @@ from froog.backends.gpu.quantized import HALF, PAIR, Pair
 from froog.backends.gpu.walker import GpuWalker
 from froog.backends.gpu.writer import GpuWriter, ceil_div, power_of_two
 from froog.compiler.heavy import HeavyKernel, Layout, Strided, row_major
+from froog.compiler.interface import Backend
 from froog.compiler.plan import Call, View
 from froog.compiler.simplify import Builder
 from froog.composites.quantized import BLOCK, PANEL, dequantize, quantized_matmul
@@ -40,13 +41,14 @@ _THREADS_FOR_FLOATS, _THREADS_FOR_PANELS = (2048, 256), (256, 128)
 _UNROLL = 4
 
 
-def _suits_floats(call: Node, _: object) -> bool:
+def _suits_floats(call: Node, backend: Backend) -> bool:
     """A linear layer's weight, as it is stored."""
     x, turned = call.inputs
     if len(call.shape) != 2 or turned.op is not P.permute or turned.inputs[0].op is not INPUT:
         return False
     is_large = turned.size >= _LEAST_WEIGHTS and call.shape[1] >= 64 <= x.shape[1] and x.shape[1] % _RUN == 0
-    return is_large and call.shape[0] <= _TOKENS and is_float(call.dtype) and call.dtype.itemsize <= 4
+    are_few = call.shape[0] <= (1 if backend.steady else _TOKENS)
+    return is_large and are_few and is_float(call.dtype) and call.dtype.itemsize <= 4
 
 
 def _suits_panels(call: Node, _: object) -> bool:

@@ -102,6 +102,8 @@ def _choose(problem: Product, target: Target, itemsize: int) -> tuple[Tile, int]
         and tile.shared_bytes(itemsize) <= target.shared_bytes
         and tile.quads_down * tile.quads_across * 16 * itemsize <= registers
     ]
+    if target.steady:
+        return next((tile for tile in fitting if tile.rows == 64), TILES[-1]), 1
     return min(map(estimate, fitting or TILES[-1:]))[1:]
 
 

@@ -7,6 +7,7 @@ import threading
 import time
 from abc import abstractmethod
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, Protocol
 
 import numpy as np
@@ -82,7 +83,8 @@ class _Compiled:
 
     def __init__(self, backend: CommandBackend, plan: Plan, vectors: bool) -> None:
         self.backend, self.plan = backend, plan
-        walker = BundlingWalker(backend.target, plan.eager or plan.generic, vectors)
+        target = replace(backend.target, steady=plan.generic)
+        walker = BundlingWalker(target, plan.eager or plan.generic, vectors)
         self.work = walker.walk(plan.steps)
         setup, steps = launches_of(walker.walk(plan.setup)), launches_of(self.work)
         self.launches = [launch for launch in every_launch(setup + steps) if isinstance(launch, Launch)]
@@ -209,7 +211,7 @@ class GpuProgram(Program):
             if isinstance(batch, HostCall):
                 backend.call_host(batch, compiled.places(batch, buffers, arena))
             elif isinstance(batch, tuple):
-                self.repeat(*batch, compiled, buffers, arena)
+                self.repeat(batch[0], batch[1], compiled, buffers, arena)
             else:
                 with backend.lock:
                     compiled.bind(buffers, arena)

@@ -53,12 +53,13 @@ def reduce(kernel: Kernel, target: Target, generic: bool, width: int) -> list[La
         threads = target.threads
         spacing = max(min(power_of_two(rows // width), 32), threads // power_of_two(ceil_div(length, 4)))
         spacing = min(threads, 32 if generic and 4 < spacing < threads else spacing)
+        spacing = min(threads, 32) if target.steady else spacing
         teams = Teams(rows // width, length, threads, threads // spacing, spacing, across=width)
 
     steps, parts = ceil_div(teams.steps, teams.size), 1
     if kernel.stages == 1 and steps > _RUN:
         to_fill = ceil_div(target.units * _RESIDENT, teams.groups * teams.threads)
-        parts = max(min(to_fill, steps // 4), ceil_div(steps, _MOST_STEPS))
+        parts = max(1 if target.steady else min(to_fill, steps // 4), ceil_div(steps, _MOST_STEPS))
     if kernel.stages > 1 and teams.along > 1 and teams.steps > _LONG_ROW and target.ballast_bytes:
         # Such as logits. With two at a time on each unit, a row is still in the cache for its next walk.
         whole = Reduction(kernel, target, generic, replace(teams, threads=512, size=512)).whole()
@@ -98,6 +99,8 @@ def _along(rows: int, steps: int, target: Target, generic: bool) -> tuple[int, i
     size = min(size, target.most_threads, max(target.threads, power_of_two(steps // 8 + 1)))
     if generic:  # fewer kernels to compile
         size = 8 if size <= 16 else 32 if size <= 64 else max(size, target.threads)
+    if target.steady:
+        size = 32 if steps <= 512 else target.threads
     return max(size, target.threads), size
 
 

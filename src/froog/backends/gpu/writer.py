@@ -16,7 +16,7 @@ from froog.compiler.memory import ALIGNMENT
 from froog.compiler.plan import Call, Expr, Kernel, Storage, Store, digits_in, reachable, values_in
 from froog.compiler.render import Writer
 from froog.core import dtypes
-from froog.core.dtypes import DType
+from froog.core.dtypes import DType, is_float
 
 _MOST_WRITTEN_OUT = {False: 400, True: 40}  # lines of an unrolled loop, by `Target.emulated`
 _NARROW_LIMIT = 2**31 - 2**25  # leaves room for the threads that overshoot the end
@@ -59,10 +59,13 @@ def is_contiguous(index: Index, width: int) -> bool:
 
 def vector_width(kernel: Kernel, target: Target) -> int:
     """How many neighbouring positions one thread should take."""
-    if not target.vector_bytes or kernel.size < 2 * target.units * target.threads:
+    is_small = kernel.size < 2 * target.units * target.threads
+    if not target.vector_bytes or (kernel.loops()[-1].size % 32 if target.steady else is_small):
         return 1
     accesses = [(store.index, store.storage.dtype) for store in kernel.stores]
     accesses += [(x.index, x.dtype) for x in kernel.expressions() if x.op == "load" and x.index is not None]
+    if target.steady and any(is_contiguous(at, 2) and not is_float(dtype) for at, dtype in accesses):
+        return 1  # tokens and masks come in any length
     # Wider writes would each fill only half of the memory's 32-byte sectors.
     wide_results = any(
         x.storage.dtype.itemsize > 2 and not (x.per_row or x.per_column) for x in kernel.stores

@@ -31,7 +31,8 @@ _WIDEST = 1024  # a thread holds a sixteenth of four rows of the result
 
 def accepts(call: Node, backend: Any) -> bool:
     q, k, v = call.inputs[:3]
-    return q.size > 0 and v.size > 0 and k.shape[2] >= _FEWEST_KEYS and max(q.shape[3], v.shape[3]) <= _WIDEST
+    has_enough = k.shape[2] >= _FEWEST_KEYS or backend.steady
+    return q.size > 0 and v.size > 0 and has_enough and max(q.shape[3], v.shape[3]) <= _WIDEST
 
 
 def rewrite(call: Node, build: Builder) -> Node:
@@ -83,6 +84,9 @@ def _summary(build: Builder, mask: Node, q: Node, k: Node) -> Node:
         mask = build.op(P.reshape, mask, shape=(batch, heads, q.shape[2] * share, keys))
     high, broad = (min(size, BLOCK) for size in mask.shape[2:])
     down, across = (-(-size // BLOCK) for size in mask.shape[2:])
+    if build.generic:  # always several blocks, and padding, so that one kernel serves all lengths
+        high, broad = (BLOCK if size > 1 else 1 for size in mask.shape[2:])
+        down, across = (size // BLOCK + 2 if size > 1 else 1 for size in mask.shape[2:])
     padded = (batch, heads, down * high, across * broad)
 
     def bit(value: int, unless: float) -> Node:

@@ -41,7 +41,7 @@ def _forward(call: Call, walker: GpuWalker, make_tiles: MakeTiles) -> list[Launc
     (batch, heads, length, width), k = call.outputs[0].shape, call.inputs[1]
     groups = batch * k.shape[1] * ceil_div(length * heads // k.shape[1], SPAN)
     parts = min(2 * walker.target.units // groups, k.shape[2] // SPAN, _MOST_PARTS)
-    if parts <= 2:
+    if parts <= 2 or walker.target.steady and length > 1:
         sweep = Sweep(call, walker, make_tiles)
         weights = Weights(sweep)
         mixed, peaks, totals = _mix(sweep, weights, call)

@@ -40,7 +40,7 @@ class Sweep:
         self.params, self.by_keys, self.parts = call.params, by_keys, parts
         self.dtype, self.share = wide(q.storage.dtype), q.shape[1] // k.shape[1]
         count = k.shape[2] if by_keys else q.shape[2] * self.share
-        self.tiles = make_tiles(w, self.dtype, count)
+        self.tiles = make_tiles(w, self.dtype, SPAN if w.target.steady and q.shape[2] > 1 else count)
         tiles = ceil_div(count, self.tiles.own)
         self.groups = tiles * parts * k.shape[1] * k.shape[0]
         # The longest causal walks start first, for as many heads together as the cache can serve.
