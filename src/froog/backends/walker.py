@@ -50,8 +50,8 @@ class Repeat:
 
 
 class Walker(ABC):
-    def __init__(self, eager: bool) -> None:
-        self.eager = eager  # kernels then take sizes as arguments, and nothing is tuned
+    def __init__(self, generic: bool) -> None:
+        self.generic = generic  # kernels then take sizes as arguments, and nothing is tuned
 
     def walk(self, steps: Sequence[Step]) -> list[Work]:
         return [Work(run, self.launches(run)) for run in self.runs(steps)]

@@ -104,7 +104,7 @@ def _launches(call: Call, walker: Any) -> list[Launch]:
         return made
 
     # A short sentence is no reason for a generic program to compile another kernel.
-    has_few = rows <= max(4, lanes // 2) and (queries == 1 or not walker.eager)
+    has_few = rows <= max(4, lanes // 2) and (queries == 1 or not walker.generic)
     if is_forward and has_few and not params["dropout"]:
         parts = _parts(groups, blocks(keys, _RUN))
         cells = rows * (depth + 2 * _RUN) + _RUN * max(depth, width)

@@ -50,7 +50,7 @@ _workspace = _Workspace()
 
 class CpuWalker(Walker):
     def generate(self, kernel: Kernel) -> list[Launch]:
-        return loops.render(kernel, self.eager)
+        return loops.render(kernel, self.generic)
 
 
 class _Table:

@@ -27,7 +27,7 @@ _MOST_WORDS = 4000  # of a kernel's arguments
 class LoopWalker(CudaWalker):
     def repeat(self, loop: Loop) -> list[Any]:
         if all(isinstance(step, (Kernel, Loop)) for step in every_step(loop.steps)):
-            (plain,) = GpuWalker(self.target, self.eager, vectors=False).repeat(loop)
+            (plain,) = GpuWalker(self.target, self.generic, vectors=False).repeat(loop)
             launches = [x for x in every_launch([plain]) if isinstance(x, Launch)]
             if self._fit_one_group(launches):
                 return [InOneKernel(self.backend.gpu, plain, launches[0])]

@@ -39,7 +39,7 @@ class CudaWalker(GpuWalker):
     def generate(self, *kernels: Kernel) -> list[Any]:
         if len(kernels) == 1:
             return super().generate(*kernels)
-        parts = bundles.launches(kernels, self.target, self.eager)
+        parts = bundles.launches(kernels, self.target, self.generic)
         return [Generated(self.backend.gpu, part) for part in parts]
 
     def launches(self, run: list[Any]) -> list[Any]:

@@ -45,7 +45,7 @@ def blas_layout(call: Node, operands: Sequence[Strided]) -> Layout:
 
 def blas_launches(call: Call, walker: CudaWalker) -> list[Any]:
     backend, tf32 = walker.backend, walker.backend.tf32 == "all"
-    return [LibraryCall(call, lambda: backend.library(blas.Blas).routine(call, tf32, not walker.eager))]
+    return [LibraryCall(call, lambda: backend.library(blas.Blas).routine(call, tf32, not walker.generic))]
 
 
 def suits_dnn(call: Node, backend: Any) -> bool:
@@ -74,7 +74,7 @@ def dnn_launches(call: Call, walker: CudaWalker) -> list[Any]:
     copies, call = aligned(call, walker)
     return [
         *copies,
-        LibraryCall(call, lambda: backend.library(dnn.Dnn).routine(call, tf32, not walker.eager)),
+        LibraryCall(call, lambda: backend.library(dnn.Dnn).routine(call, tf32, not walker.generic)),
     ]
 
 

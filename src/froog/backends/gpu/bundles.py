@@ -83,7 +83,7 @@ class BundlingWalker(CountingWalker):
     def generate(self, *kernels: Kernel) -> list[Launch]:
         if len(kernels) == 1:
             return super().generate(*kernels)
-        w, threads, groups = GpuWriter.of_several(kernels, self.target, self.eager), self.target.threads, 0
+        w, threads, groups = GpuWriter.of_several(kernels, self.target, self.generic), self.target.threads, 0
         for kernel in kernels:
             w.adopt(kernel)
             number = w.let(f"(group - {w.count(groups)}) * {threads} + lane")

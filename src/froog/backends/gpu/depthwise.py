@@ -40,7 +40,7 @@ def layout(call: Node, operands: Sequence[Strided]) -> Layout:
 
 
 def launches(call: Call, walker: GpuWalker) -> list[Launch]:
-    kernel = _Depthwise(call, walker.target, walker.eager)
+    kernel = _Depthwise(call, walker.target, walker.generic)
     tile = kernel.best_tile() if walker.target.depthwise_tiles else None
     return [kernel.tiled(tile) if tile else kernel.untiled()]
 

@@ -71,7 +71,7 @@ class _Product:
     def __init__(self, call: Call, walker: GpuWalker) -> None:
         target = walker.target
         self.call, self.kind, self.vectors = call, call.params.get("kind"), walker.vectors
-        self.w = GpuWriter.of_call(call, target, walker.eager)
+        self.w = GpuWriter.of_call(call, target, walker.generic)
         self.x, *matrices = call.inputs
         self.parts = [matrices] if len(call.outputs) > 1 else [[matrix] for matrix in matrices]
         self.heights = [part[0].shape[0] * (PANEL if self.kind else 1) for part in self.parts]

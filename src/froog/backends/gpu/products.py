@@ -60,7 +60,7 @@ def convolution_layout(call: Node, operands: Sequence[Strided]) -> Layout:
 
 
 def launches(call: Call, walker: GpuWalker) -> list[Launch]:
-    target, generic = walker.target, walker.eager
+    target, generic = walker.target, walker.generic
     problem, dtype = describe(call), wide(call.inputs[0].storage.dtype)
     batch, m, n, k = problem.sizes
     tile, parts = _choose(problem, target, dtype.itemsize)

@@ -94,7 +94,7 @@ def _moved(word: str, up: int, mask: str) -> str:
 
 def dequantizing(call: Call, walker: GpuWalker) -> list[Launch]:
     """A thread writes two blocks of one row."""
-    w, kind = GpuWriter.of_call(call, walker.target, walker.eager), call.params["kind"]
+    w, kind = GpuWriter.of_call(call, walker.target, walker.generic), call.params["kind"]
     (depth, rows), result = call.outputs[0].shape, call.outputs[0].storage
     with w.threads(depth // PAIR * rows) as thread:
         row, number = w.digits(thread, [rows])

@@ -33,7 +33,7 @@ def launches(call: Call, walker: GpuWalker) -> list[Launch]:
     orders = [result.storage, scratch(size, dtypes.int64)]  # taking turns, so that the last is the result
 
     def write(run: int, source: Storage | None, destination: Storage) -> Launch:
-        w = GpuWriter.of_call(call, walker.target, walker.eager)
+        w = GpuWriter.of_call(call, walker.target, walker.generic)
         dialect, dtype = w.dialect, x.storage.dtype
         with w.threads(size) as number:
             cells, span = w.count(length), w.argument(run)

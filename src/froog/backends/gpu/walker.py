@@ -13,13 +13,13 @@ from froog.compiler.plan import Kernel, Loop, Store
 
 
 class GpuWalker(Walker):
-    def __init__(self, target: Target, eager: bool, vectors: bool = True) -> None:
+    def __init__(self, target: Target, generic: bool, vectors: bool = True) -> None:
         """Without `vectors`, the launches must work on buffers that start anywhere."""
-        super().__init__(eager)
+        super().__init__(generic)
         self.target, self.vectors = target, vectors
 
     def generate(self, kernel: Kernel) -> list[Launch]:
-        return skeletons.launches(kernel, self.target, self.eager, self.vectors)
+        return skeletons.launches(kernel, self.target, self.generic, self.vectors)
 
 
 class CountingWalker(GpuWalker):

@@ -40,7 +40,7 @@ def frozen(recording: Recording) -> Graph:
 
 def program(graph: Graph, tiles: tuple[int, int], team: int) -> Program:
     with Override(threads.elsewhere, {"tiles": tiles, "threads": team}):
-        plan, walker = compile_graph(graph, _WithoutPython()), CpuWalker(eager=False)
+        plan, walker = compile_graph(graph, _WithoutPython()), CpuWalker(generic=False)
         setup, steps = (launches_of(walker.walk(part)) for part in (plan.setup, plan.steps))
     launches = [x for x in every_launch(setup + steps) if isinstance(x, Launch)]
     return Program(tiles, plan, setup, steps, launches + [x.epilogue for x in launches if x.epilogue])

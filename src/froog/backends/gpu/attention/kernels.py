@@ -116,7 +116,7 @@ def _finish(
 
 def _merge(call: Call, walker: GpuWalker, partial: View, parts: int) -> Launch:
     """A thread for each cell of the result adds up the parts."""
-    w, dtype = GpuWriter.of_call(call, walker.target, walker.eager), partial.storage.dtype
+    w, dtype = GpuWriter.of_call(call, walker.target, walker.generic), partial.storage.dtype
     shape = call.outputs[0].shape
     with w.threads(math.prod(shape)) as number:
         column, row, head, batch = w.digits(number, shape[:0:-1])

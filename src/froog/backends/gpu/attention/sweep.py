@@ -35,7 +35,7 @@ class Sweep:
         self, call: Call, walker: GpuWalker, make_tiles: MakeTiles, by_keys: bool = False, parts: int = 1
     ) -> None:
         """`parts` work groups share each walk."""
-        w = self.w = GpuWriter.of_call(call, walker.target, walker.eager)
+        w = self.w = GpuWriter.of_call(call, walker.target, walker.generic)
         q, k = call.inputs[:2]
         self.params, self.by_keys, self.parts = call.params, by_keys, parts
         self.dtype, self.share = wide(q.storage.dtype), q.shape[1] // k.shape[1]
