@@ -11,6 +11,7 @@ from froog.composites.composite import composite
 from froog.core import primitives as P
 from froog.core.records import Op
 from froog.core.tensor import Tensor
+from froog.functions import complex_numbers
 from froog.functions.logic import where
 
 Parts = tuple[Tensor, Tensor]
@@ -77,6 +78,37 @@ def _tanh(a: Tensor, b: Tensor) -> Parts:
     return t / below, b.sin() * b.cos() * sech_squared / below
 
 
+def _sinh(a: Tensor, b: Tensor) -> Parts:
+    return a.sinh() * b.cos(), _scaled(a.cosh(), b.sin())
+
+
+def _cosh(a: Tensor, b: Tensor) -> Parts:
+    return a.cosh() * b.cos(), _scaled(a.sinh(), b.sin())
+
+
+# Kahan's formulas ("Branch cuts for complex elementary functions", 1987), in which nothing cancels.
+
+
+def _acos(a: Tensor, b: Tensor) -> Parts:
+    (p, q), (r, s) = _sqrt(1 - a, -b), _sqrt(1 + a, b)
+    return 2 * p.atan2(r), (r * q - s * p).asinh()
+
+
+def _acosh(a: Tensor, b: Tensor) -> Parts:
+    (p, q), (r, s) = _sqrt(a - 1, b), _sqrt(a + 1, b)
+    return (p * r + q * s).asinh(), 2 * q.atan2(r)
+
+
+def _asinh(a: Tensor, b: Tensor) -> Parts:
+    (p, q), (r, s) = _sqrt(1 - b, a), _sqrt(1 + b, -a)
+    return (q * r - p * s).asinh(), b.atan2(p * r - q * s)
+
+
+def _atanh(a: Tensor, b: Tensor) -> Parts:
+    (p, q), (r, s) = _log1p(a, b), _log1p(-a, -b)
+    return (p - r) * 0.5, (q - s) * 0.5
+
+
 def _sigmoid(a: Tensor, b: Tensor) -> Parts:
     c, d = _exp(-a, -b)
     return _divide(a._scalar(1), a._scalar(0), 1 + c, d)
@@ -101,6 +133,12 @@ FORMULAS: dict[Op, composite] = {
     P.sin: composite(_sin),
     P.cos: composite(_cos),
     P.tanh: composite(_tanh),
+    complex_numbers.sinh: composite(_sinh),
+    complex_numbers.cosh: composite(_cosh),
+    complex_numbers.acos: composite(_acos),
+    complex_numbers.acosh: composite(_acosh),
+    complex_numbers.asinh: composite(_asinh),
+    complex_numbers.atanh: composite(_atanh),
     P.sigmoid: composite(_sigmoid),
     P.power: composite(_power),
 }

@@ -149,7 +149,7 @@ def exp(out: Result, x: Tensor) -> Pullbacks:
     return lambda g: g * out()
 
 
-@primitive(np.expm1)
+@primitive(reference.expm1)
 def expm1(out: Result, x: Tensor) -> Pullbacks:
     return lambda g: g * exp(x)
 

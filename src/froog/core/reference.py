@@ -35,6 +35,12 @@ def sigmoid(x: Array) -> Array:
     return (1 / (1 + np.exp(-_wide(x)))).astype(x.dtype, copy=False)
 
 
+def expm1(x: Array) -> Array:
+    if x.dtype.kind == "c":  # NumPy's makes NaN of complex infinities
+        return np.where(np.isfinite(x) & (x != 0), np.expm1(x), np.exp(x) - 1)
+    return np.expm1(x)
+
+
 def erf(x: Array) -> Array:
     return np.fromiter(map(math.erf, x.ravel().tolist()), np.float64, x.size).reshape(x.shape).astype(x.dtype)
 

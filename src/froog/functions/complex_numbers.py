@@ -6,9 +6,12 @@ import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 import froog.core.tensor as tensors
 from froog.core import dtypes
 from froog.core import primitives as P
+from froog.core.autograd import Primitive
 from froog.functions.arguments import floating, tensor, wide
 from froog.functions.promotion import pair
 
@@ -106,9 +109,17 @@ def _over_i(z: Tensor) -> Tensor:
     return P.from_parts(imag(z), -real(z))
 
 
-def _root(z: Tensor, shift: int) -> Tensor:
-    """`sqrt(z + shift)`. The imaginary part keeps the sign of its zero, which picks the side of the cut."""
-    return P.sqrt(P.from_parts(real(z) + shift, imag(z)))
+def _analytic(reference: np.ufunc, slope: Callable[[Tensor], Tensor]) -> Primitive:
+    """A primitive for complex numbers alone, since no formula gets infinities and cuts as right as NumPy."""
+    return Primitive(reference.__name__, reference, rule=lambda out, z: lambda g: g * conj(slope(z)))
+
+
+sinh: Primitive = _analytic(np.sinh, lambda z: cosh(z))
+cosh: Primitive = _analytic(np.cosh, lambda z: sinh(z))
+asinh = _analytic(np.arcsinh, lambda z: 1 / P.sqrt(1 + z * z))
+acosh = _analytic(np.arccosh, lambda z: 1 / (P.sqrt(z - 1) * P.sqrt(z + 1)))
+atanh = _analytic(np.arctanh, lambda z: 1 / (1 - z * z))
+acos = _analytic(np.arccos, lambda z: -1 / P.sqrt(1 - z * z))
 
 
 def tan(z: Tensor) -> Tensor:
@@ -116,26 +127,8 @@ def tan(z: Tensor) -> Tensor:
 
 
 def atan(z: Tensor) -> Tensor:
-    return _over_i(_times_i(z).atanh())
-
-
-def asinh(z: Tensor) -> Tensor:
-    return _over_i(asin(_times_i(z)))
-
-
-# Kahan's formulas ("Branch cuts for complex elementary functions", 1987), in which nothing cancels.
+    return _over_i(atanh(_times_i(z)))
 
 
 def asin(z: Tensor) -> Tensor:
-    below, above = _root(-z, 1), _root(z, 1)
-    return P.from_parts(P.atan2(real(z), real(below * above)), imag(conj(below) * above).asinh())
-
-
-def acos(z: Tensor) -> Tensor:
-    below, above = _root(-z, 1), _root(z, 1)
-    return P.from_parts(2 * P.atan2(real(below), real(above)), imag(conj(above) * below).asinh())
-
-
-def acosh(z: Tensor) -> Tensor:
-    below, above = _root(z, -1), _root(z, 1)
-    return P.from_parts(real(conj(below) * above).asinh(), 2 * P.atan2(imag(below), real(above)))
+    return _over_i(asinh(_times_i(z)))

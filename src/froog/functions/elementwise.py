@@ -196,8 +196,8 @@ def sign(x: Any, /) -> Tensor:
     x = tensor("sign", x)
     if dtypes.is_complex(x.dtype):
         length = P.where(x == 0, x._scalar(math.inf, dtypes.real_of(x.dtype)), P.magnitude(x))
-        return P.from_parts(x.real / length, x.imag / length)
-    rest = floor(x) if x.dtype.kind in "bu" else P.where(x < 0, x._scalar(-1), floor(x))
+        return P.from_parts(x.real / length + 0, x.imag / length + 0)
+    rest = floor(x) if x.dtype.kind in "bu" else P.where(x < 0, x._scalar(-1), abs(floor(x)))
     return P.where(x > 0, x._scalar(1), rest)
 
 

@@ -235,8 +235,10 @@ class Protocols:
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         return numpy_calls.call_function(function, args, kwargs)
 
-    def __dlpack__(self: Any, **options: Any) -> Any:
-        return exchange.export(self, **options)
+    def __dlpack__(
+        self: Any, *, stream: Any = None, max_version: Any = None, dl_device: Any = None, copy: bool | None = None
+    ) -> Any:
+        return exchange.export(self, stream=stream, max_version=max_version, dl_device=dl_device, copy=copy)
 
     def __dlpack_device__(self: Any) -> tuple[int, int]:
         return (exchange.CPU, 0) if self.device == "cpu" else self.data.__dlpack_device__()

@@ -199,6 +199,8 @@ def sinh(x: Any, /) -> Tensor:
     [0.0]
     """
     x, dtype = widened("sinh", x)
+    if is_complex(dtype):
+        return complex_numbers.sinh(x)
     return cast((P.expm1(x) - P.expm1(-x)) * 0.5, dtype)
 
 
@@ -209,6 +211,8 @@ def cosh(x: Any, /) -> Tensor:
     [1.0]
     """
     x, dtype = widened("cosh", x)
+    if is_complex(dtype):
+        return complex_numbers.cosh(x)
     return cast((P.exp(x) + P.exp(-x)) * 0.5, dtype)
 
 
@@ -226,7 +230,7 @@ def asinh(x: Any, /) -> Tensor:
     small, large = P.where(huge, x._scalar(1), size), P.where(huge, size, x._scalar(1))
     near = P.log1p(small + small * small / (1 + P.sqrt(1 + small * small)))
     result = P.where(huge, P.log(large) + math.log(2), near)
-    return cast(P.where(x < 0, -result, result), dtype)
+    return cast(P.where(x == 0, x, P.where(x < 0, -result, result)), dtype)
 
 
 def acosh(x: Any, /) -> Tensor:
@@ -248,6 +252,8 @@ def atanh(x: Any, /) -> Tensor:
     [0.0, inf]
     """
     x, dtype = widened("atanh", x)
+    if is_complex(dtype):
+        return complex_numbers.atanh(x)
     return cast((P.log1p(x) - P.log1p(-x)) * 0.5, dtype)
 
 
