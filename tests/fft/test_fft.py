@@ -46,7 +46,7 @@ def test_on_each_device(name, device, mode):
     compare(transforms(name), signal(name), device, mode, order=1, single=True)
 
 
-@pytest.mark.parametrize("shape", [(40, 48, 33), (3, 200, 256), (1, 1, 70_000)])
+@pytest.mark.parametrize("shape", [(40, 48, 33), (3, 210, 256), (1, 1, 70_000)])
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_large_batches(shape, dtype, device, mode):
     def run(fft, x):

@@ -126,19 +126,13 @@ def test_complete_bases(shape, device):
         assert_close(basis @ basis.mT, np.broadcast_to(np.eye(size), (*shape[:-2], size, size)), 1e-5)
 
 
-@pytest.mark.parametrize(
-    "call", [linalg.cholesky, linalg.inv, lambda a: linalg.solve(a, a), lambda a: triangle_solved(a)]
-)
+@pytest.mark.parametrize("call", [linalg.cholesky, linalg.inv, lambda a: linalg.solve(a, a)])
 def test_the_matrix_that_fails_is_named(call, device, mode):
     a = np.tile(np.eye(3, dtype=np.float32), (2, 4, 1, 1))
     a[1, 2, 1, 1] = 0
     for batch, place in (a, r"matrix \(1, 2\) of"), (a[1], "matrix 2 of"), (a[1, 2], "the matrix"):
         with pytest.raises(linalg.LinAlgError, match=place):
             mode(call)(froog.asarray(batch, device=device))
-
-
-def triangle_solved(a):
-    return linalg.solve_triangular(a, a, upper=True)
 
 
 def polar(a):

@@ -65,6 +65,11 @@ def on_host(call: Node, build: Builder) -> Node:
         result = primitive.evaluate(arrays, call.params)
         return result if several else [result]
 
+    def fill(inputs: list[Any], outputs: list[Any]) -> None:
+        for output, result in zip(outputs, reference(*inputs)):
+            output[...] = result
+
+    reference.fill = fill  # type: ignore[attr-defined]  # it keeps no input, so the CPU need not copy them
     results = call.results or ((call.shape, call.dtype),)
     params = {"function": reference, "results": results}
     host = build.add(Node(P.host, call.inputs, (), call.dtype, params, results=results))

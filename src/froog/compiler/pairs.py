@@ -21,8 +21,10 @@ from froog.core.autograd import Primitive
 from froog.core.dtypes import DType, complex_of, is_complex, real_of
 from froog.core.records import HEAVY
 from froog.core.shapes import Shape, Spec
-from froog.transforms.graph import CONSTANT, INPUT, PICK, Graph, Node, constant
+from froog.transforms.graph import CONSTANT, COPY, INPUT, PICK, Graph, Node, constant
 from froog.transforms.tracing import definition
+
+_LARGE = 1 << 16  # cells
 
 
 class Parts(NamedTuple):
@@ -52,7 +54,7 @@ def with_paired_ends(graph: Graph) -> Graph:
     build, inputs, new = Builder(lambda *_: None), [], {}
     for old in graph.inputs:
         inputs.append(_paired_input(old) if is_complex(old.dtype) else old)
-        new[old] = build.op(P.from_parts, *_split(build, inputs[-1])) if is_complex(old.dtype) else old
+        new[old] = build.op(P.from_parts, *split(build, inputs[-1])) if is_complex(old.dtype) else old
     for old in graph.nodes:
         if old.op is not INPUT:
             build.nodes.append(new.setdefault(old, old.on(*(new[x] for x in old.inputs))))
@@ -60,7 +62,7 @@ def with_paired_ends(graph: Graph) -> Graph:
     for number, x in enumerate(outputs):
         if is_complex(x.dtype):
             parts = Parts(build.op(P.cast, x, dtype=real_of(x.dtype)), build.op(P.imag, x))
-            outputs[number], any_order = _joined(build, parts), min(any_order, number)
+            outputs[number], any_order = joined(build, parts), min(any_order, number)
     return replace(graph, nodes=inputs + build.nodes, inputs=inputs, outputs=outputs, any_order=any_order)
 
 
@@ -69,7 +71,7 @@ def _paired_input(node: Node) -> Node:
     return replace(node, shape=(*node.shape, 2), dtype=real_of(node.dtype), strides=strides)
 
 
-def _split(build: Builder, pairs: Node) -> Parts:
+def split(build: Builder, pairs: Node) -> Parts:
     shape, rank = pairs.shape[:-1], len(pairs.shape)
     cuts = (
         {"starts": (0,) * len(shape) + (i,), "steps": (1,) * rank, "shape": (*shape, 1)} for i in range(2)
@@ -77,7 +79,7 @@ def _split(build: Builder, pairs: Node) -> Parts:
     return Parts(*(build.op(P.reshape, build.op(P.slice, pairs, **cut), shape=shape) for cut in cuts))
 
 
-def _joined(build: Builder, parts: Parts) -> Node:
+def joined(build: Builder, parts: Parts) -> Node:
     shape = parts.real.shape
     return build.op(P.concat, *(build.op(P.reshape, x, shape=(*shape, 1)) for x in parts), axis=len(shape))
 
@@ -108,15 +110,15 @@ class _Lowering(Builder):
         self._line = old.line
         if old.op is PICK:
             pick = self.add(Node(PICK, tuple(inputs), *paired_spec(old.shape, old.dtype), old.params))
-            return _split(self, pick) if is_complex(old.dtype) else pick
+            return split(self, pick) if is_complex(old.dtype) else pick
         touched = [old.dtype, *(x.dtype for x in old.inputs), *(dtype for _, dtype in old.results or ())]
         if not any(map(is_complex, touched)):
             return self.add(old.on(*inputs))
         if old.op is P.multiply or old.op in PRODUCTS:
             return self.product(old, *inputs)
         if old.is_call:
-            call = self.call(old, [_joined(self, x) if isinstance(x, Parts) else x for x in inputs])
-            return _split(self, call) if old.results is None and is_complex(old.dtype) else call
+            call = self.call(old, [joined(self, x) if isinstance(x, Parts) else x for x in inputs])
+            return split(self, call) if old.results is None and is_complex(old.dtype) else call
         if old.op is P.divide and _is_zero(inputs[1].imag):
             return Parts(*(self.op(P.divide, part, inputs[1].real) for part in inputs[0]))
         if old.op in FORMULAS:
@@ -142,7 +144,23 @@ class _Lowering(Builder):
         params = (
             {**old.params, "value": getattr(old.params["value"], which)} if old.op is P.pad else old.params
         )
-        return self.add(Node(old.op, operands, old.shape, real_of(old.dtype), params))
+        node = Node(old.op, operands, old.shape, real_of(old.dtype), params)
+        is_sparse = old.op is P.pad and old.size > max(_LARGE, 2 * operands[0].size)
+        return self.written_out(node) if is_sparse and {*params["steps"]} == {1} else self.add(node)
+
+    def written_out(self, pad: Node) -> Node:
+        """A few cells among many zeros, as in a filtered spectrum, are quicker stored than looked up."""
+        x = self.op(P.reshape, pad.inputs[0], shape=(pad.inputs[0].size,))
+        x = self.op(P.reshape, self.add(Node(COPY, (x,), x.shape, x.dtype)), shape=pad.inputs[0].shape)
+        for axis, start in reversed([*enumerate(pad.params["starts"])]):
+            before, after = (
+                self.add(
+                    constant(pad.params["value"], (*x.shape[:axis], size, *x.shape[axis + 1 :]), x.dtype)
+                )
+                for size in (start, pad.shape[axis] - start - x.shape[axis])
+            )
+            x = self.op(P.concat, before, x, after, axis=axis)
+        return x
 
     def cast(self, x: Node | Parts, dtype: DType) -> Node | Parts:
         parts = x if isinstance(x, Parts) else Parts(x, self.constant(0, x))

@@ -115,6 +115,17 @@ def _same_shape(build: Builder, node: Node) -> Node | None:
     return None
 
 
+def _slice(build: Builder, node: Node) -> Node | None:
+    """One whole part of a concat, as when a complex number is joined and split again."""
+    (x,), starts = node.inputs, node.params["starts"]
+    if x.op is P.concat and {*node.params["steps"]} == {1}:
+        edges = itertools.accumulate((part.shape[x.params["axis"]] for part in x.inputs), initial=0)
+        for part, edge in zip(x.inputs, edges):
+            if (part.shape, edge) == (node.shape, starts[x.params["axis"]]):
+                return part
+    return _same_shape(build, node)
+
+
 def _permute(build: Builder, node: Node) -> Node | None:
     (x,), axes = node.inputs, node.params["axes"]
     if axes == tuple(range(len(axes))):
@@ -223,7 +234,8 @@ def _overlap_add(build: Builder, node: Node) -> Node:
 
 
 _RULES: dict[Op, Callable[[Builder, Node], Node | None]] = {
-    **dict.fromkeys((P.reshape, P.broadcast, P.slice, P.pad), _same_shape),
+    **dict.fromkeys((P.reshape, P.broadcast, P.pad), _same_shape),
+    P.slice: _slice,
     **dict.fromkeys((P.multiply, P.divide), _times_one),
     **dict.fromkeys((P.sum, P.max, P.min), _reduce),
     P.cast: lambda build, node: node.inputs[0] if node.inputs[0].dtype == node.dtype else None,

@@ -261,6 +261,7 @@ def eye(
     """
     shape = as_shape("eye", (n_rows, n_rows if n_cols is None else n_cols))
     rows, columns = (_iota(size, dtypes.int32, device) for size in shape)
+    k = max(-shape[0], min(k, shape[1]))  # any farther diagonal is as empty, and may not fit int32
     return leaf(cast(P.reshape(rows + k, shape=(shape[0], 1)) == columns, _dtype(dtype)), requires_grad)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 from typing import TYPE_CHECKING, Any
 
+from froog.core import autograd, dtypes
 from froog.core import primitives as P
 from froog.functions.arguments import tensor
 from froog.functions.manipulation import flatten, moveaxis
@@ -27,16 +28,21 @@ def diagonal(x: Any, /, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tens
     x = moveaxis(x, (axis1, axis2), (-2, -1))
     (rows, columns), row, column = x.shape[-2:], max(-offset, 0), max(offset, 0)
     count = max(0, min(rows - row, columns - column))
-    return P.slice_axis(flatten(x, -2), x.ndim - 2, row * columns + column, count, step=columns + 1)
+    line = P.slice_axis(flatten(x, -2), x.ndim - 2, row * columns + column, count, step=columns + 1)
+    # The slice's own gradient would cost a division in every cell.
+    return autograd.attach([line], [x], lambda g: _embedded(g[0], offset, rows, columns))[0]
+
+
+def _embedded(x: Tensor, k: int, rows: int, columns: int) -> Tensor:
+    before = min(max(k, 0), columns)
+    x = x.pad([(0, 0)] * (x.ndim - 1) + [(before, columns - before - x.shape[-1])])
+    row, column = (P.iota(x._scalar(0, dtypes.int32), shape=(size,)) for size in (rows, columns))
+    return P.where(row[:, None] + k == column, x[..., None, :], x._scalar(0))
 
 
 def on_diagonal(x: Tensor, k: int = 0) -> Tensor:
     """Vectors (..., N) as square matrices that are 0 outside diagonal `k`."""
-    lead, size = x.shape[:-1], x.shape[-1] + abs(k)
-    starts, steps = (0,) * len(lead) + (k if k > 0 else -k * size,), (1,) * len(lead) + (size + 1,)
-    return P.pad(x, starts=starts, steps=steps, shape=(*lead, size * size), value=0).reshape(
-        (*lead, size, size)
-    )
+    return _embedded(x, k, x.shape[-1] + abs(k), x.shape[-1] + abs(k))
 
 
 @hinted

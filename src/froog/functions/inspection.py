@@ -154,4 +154,14 @@ class NamespaceInfo:
     def dtypes(self, *, device: str | None = None, kind: Any = None) -> dict[str, DType]:
         whole = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
         names = ["bool", *whole, "float32", "float64", "complex64", "complex128"]
-        return {name: np.dtype(name) for name in names if kind is None or isdtype(name, kind)}
+        wanted = [np.dtype(name) for name in names if kind is None or isdtype(name, kind)]
+        return {dtype.name: dtype for dtype in wanted if device in (None, "cpu") or _holds(device, dtype)}
+
+
+def _holds(device: Any, dtype: DType) -> bool:
+    backend = devices.get(device)
+    try:
+        backend.allocate(0, dtype)
+    except devices.DeviceError:
+        return False
+    return True

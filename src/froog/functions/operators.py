@@ -236,7 +236,12 @@ class Protocols:
         return numpy_calls.call_function(function, args, kwargs)
 
     def __dlpack__(
-        self: Any, *, stream: Any = None, max_version: Any = None, dl_device: Any = None, copy: bool | None = None
+        self: Any,
+        *,
+        stream: Any = None,
+        max_version: Any = None,
+        dl_device: Any = None,
+        copy: bool | None = None,
     ) -> Any:
         return exchange.export(self, stream=stream, max_version=max_version, dl_device=dl_device, copy=copy)
 

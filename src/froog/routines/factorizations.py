@@ -146,15 +146,25 @@ def inverse(out: Result, a: Tensor) -> Pullbacks:
 # Factorisations
 
 
+def _upper_product(a: Tensor, u: Tensor) -> Tensor:
+    """The upper triangle of `a @ adjoint(u)`, for an upper triangular `u`. In bands, most work is spared."""
+    size, bands = a.shape[-1], []
+    width = max(-(-size // 4), 128)
+    for start in range(0, size, width):
+        band = a[..., : start + width, start:] @ adjoint(u[..., start : start + width, start:])
+        bands.append(band.pad([(0, 0)] * (a.ndim - 2) + [(0, size - band.shape[-2]), (0, 0)]))
+    return concat(bands, -1).triu()
+
+
 @primitive(lapack.cholesky, given, HEAVY)
 def cholesky(out: Result, a: Tensor) -> Pullbacks:
     """The upper factor."""
 
     def pullback(g: Tensor) -> Tensor:
         u = out()
-        product = g @ adjoint(u)
-        middle = hermitian_part(where(identity_like(u) == 1, product * 0.5, product.triu()))
-        return solve_triangular(u, adjoint(solve_triangular(u, middle, upper=True)), upper=True)
+        product = _upper_product(g, u)
+        halfway = solve_triangular(u, where(identity_like(u) == 1, product * 0.5, product), upper=True)
+        return hermitian_part(solve_triangular(u, adjoint(halfway), upper=True))
 
     return pullback
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from froog.backends.cpu import native, threads, toolchain
+from froog.backends.cpu import fourier, native, threads, toolchain, triangular
 from froog.backends.cpu.kernels import KERNELS
 from froog.backends.cpu.program import CpuProgram, aligned_bytes
 from froog.compiler.heavy import PRODUCTS
@@ -25,7 +25,8 @@ from froog.core.autograd import Primitive
 from froog.core.devices import DeviceError
 from froog.core.dtypes import DType
 from froog.core.shapes import Shape
-from froog.routines import factorizations, fourier
+from froog.routines import factorizations
+from froog.routines.fourier import ALL as TRANSFORMS
 
 # NumPy does these as well as we could: they move nothing, or it has vector code where we call libm.
 _LEFT_TO_NUMPY = STRIDED | {
@@ -41,6 +42,16 @@ _LEFT_TO_NUMPY = STRIDED | {
     P.from_parts,
 }
 _LARGE = 32768  # elements; below it, NumPy's start costs less than ours
+_ROUTINES = {*factorizations.ALL, *TRANSFORMS}
+
+
+def _has_a_kernel(routine: Primitive, x: np.ndarray, params: dict[str, Any]) -> bool:
+    """And one that is worth starting. The other routines are NumPy's in any case."""
+    if routine in TRANSFORMS:
+        points = x.shape[params["axis"]]
+        return x.size >= _LARGE and fourier.suits(x.size, points, params.get("length", points))
+    fewest_rows = {factorizations.solve_triangular: 8, factorizations.cholesky: triangular.BLOCK}
+    return x.dtype.kind == "f" and x.shape[-1] > fewest_rows.get(routine, math.inf)
 
 
 class Cpu(Backend):
@@ -76,12 +87,10 @@ class Cpu(Backend):
 
     def beats_numpy(self, primitive: Primitive, arrays: Sequence[np.ndarray], params: dict[str, Any]) -> bool:
         """Whether an eager operation is worth a compiled kernel."""
-        if (
-            primitive in _LEFT_TO_NUMPY
-            or primitive in factorizations.ALL + fourier.ALL
-            or not self._eager_kernels
-        ):
+        if primitive in _LEFT_TO_NUMPY or not self._eager_kernels:
             return False
+        if primitive in _ROUTINES:
+            return _has_a_kernel(primitive, arrays[0], params) and self.can_compile()
         if primitive in PRODUCTS:  # even small ones, so that BLAS's threads never fight with ours
             return dtypes.is_float(arrays[0].dtype) and self.can_compile()
         if primitive in (attention, attention_backward, quantized_matmul):  # far more work than input

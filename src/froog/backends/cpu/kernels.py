@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from froog.backends.cpu import attention, handwritten, products, quantized, sorting
+from froog.backends.cpu import attention, fourier, handwritten, products, quantized, sorting, triangular
 from froog.backends.cpu import blocking as B
 from froog.backends.cpu.native import Launch, Library
 from froog.backends.walker import Walker
@@ -43,6 +43,8 @@ KERNELS = (
     HeavyKernel(CONVOLUTIONS, lambda call, _: is_float(call.dtype), products.rewrite_conv),
     *attention.KERNELS,
     *quantized.KERNELS,
+    *fourier.KERNELS,
+    *triangular.KERNELS,
     *sorting.KERNELS,
     # What the products become
     _tiles(B.PACK, "pack", Layout([None], [None]), B.packing),

@@ -120,7 +120,6 @@ class Solvers:
 
     def solve_triangular(self, a: Tensor, b: Tensor, upper: bool) -> list[Tensor]:
         """By columns the equation is transposed, and has its matrix on the right."""
-        _raise_where((R.diagonal(a) == 0).any(-1))
         a, x, (n, k), one = a.copy(), b.copy(), b.shape[1:], np.ones(1, a.dtype)
         problem = _RIGHT, _LOWER if upper else _UPPER, _AS_IT_IS, _NOT_UNIT, k, n, c_void_p(one.ctypes.data)
         if _is_batched(a):
