@@ -103,8 +103,8 @@ def _launches(call: Call, walker: Any) -> list[Launch]:
         made.buffers = [(x.storage, x.offset) if x else (None, 0) for x in map(views.get, _TENSORS)]
         return made
 
-    # A short sentence is no reason for a generic program to compile another kernel.
-    has_few = rows <= max(4, lanes // 2) and (queries == 1 or not walker.generic)
+    # A short sentence is no reason to compile another kernel.
+    has_few = rows <= max(4, lanes // 2) and (queries == 1 or keys > _RUN)
     if is_forward and has_few and not params["dropout"]:
         parts = _parts(groups, blocks(keys, _RUN))
         cells = rows * (depth + 2 * _RUN) + _RUN * max(depth, width)

@@ -47,6 +47,8 @@ def launch(call: Call, library: Library, function: str, arguments: Arguments) ->
     buffers: list[Any] = [(view.storage, view.offset) for view in call.inputs]
     buffers += [(None, 0)] if call.epilogue else [(view.storage, view.offset) for view in call.outputs]
     work = call.params.get("flops", 0) + 16 * math.prod(result.shape) + extra_work
+    if "lanes.h" in library.files:
+        library = library._replace(only_real=not any(storage_kind(x.storage.dtype) for x in call.inputs))
     made = Launch(function, buffers, sizes, tasks, library=library)
     made.grain, made.scratch = -(-_THREAD_WORK * tasks // work), cells * library.real.itemsize
     if call.epilogue:

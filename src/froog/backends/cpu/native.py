@@ -29,6 +29,7 @@ class Library(NamedTuple):
     files: tuple[str, ...]
     real: DType  # their type `real`: float32 or float64
     defines: str = ""  # C that comes before them
+    only_real: bool = False  # no operand is stored in 16 bits, which leaves much less to compile
 
 
 @dataclass(eq=False)
@@ -77,7 +78,7 @@ def tile_shape(dtype: DType) -> tuple[int, int]:
 
 def library_source(library: Library) -> str:
     real = f"typedef {'double' if library.real.itemsize == 8 else 'float'} real;\n"
-    real += f"#define REAL_BYTES {library.real.itemsize}\n"
+    real += f"#define REAL_BYTES {library.real.itemsize}\n#define ONLY_REAL {int(library.only_real)}\n"
     return real + library.defines + "".join(map(toolchain.source, library.files))
 
 

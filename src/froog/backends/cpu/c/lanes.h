@@ -93,7 +93,7 @@ INLINE vector read_vector(const void *cells, int64_t at, Stored stored) {
 
 // Calls an inline function with `stored` as a constant, so that each case gets loops of its own.
 #define FOR_STORED(stored, function, ...)                                  \
-  (REAL_BYTES == 8 || (stored) == AS_REAL ? function(AS_REAL, __VA_ARGS__) \
+  (ONLY_REAL || REAL_BYTES == 8 || (stored) == AS_REAL ? function(AS_REAL, __VA_ARGS__) \
    : (stored) == AS_BFLOAT16 ? function(AS_BFLOAT16, __VA_ARGS__) : function(AS_FLOAT16, __VA_ARGS__))
 
 // `count` cells that lie `step` apart, with zeros after them up to a whole vector.

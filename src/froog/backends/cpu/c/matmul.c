@@ -99,11 +99,11 @@ static void pack_panel(const Packing *p, real *target, const void *source, int64
   const int64_t rows = bottom - top, columns = MIN(p->width, m->columns - first);
   const void *corner = cell_at(source, top * m->row_step + first * m->column_step, p->stored);
   const bool by_squares = p->row_taps * p->column_taps == 1 && m->row_step == 1 && m->column_step != 1 && rows >= LANES;
-  if (by_squares && p->stored == AS_BFLOAT16 && rows >= 2 * LANES)
+  if (!ONLY_REAL && by_squares && p->stored == AS_BFLOAT16 && rows >= 2 * LANES)
     pack_pairs(target + top * p->width, p->width, corner, m->column_step, rows, columns);
   else if (by_squares && (p->stored || LANES > 8))
     FOR_STORED(p->stored, pack_squares, target + top * p->width, p->width, corner, m->column_step, rows, columns);
-  else if (p->stored)
+  else if (!ONLY_REAL && p->stored)
     FOR_STORED(p->stored, pack_lines, target + top * p->width, p->width, corner, m, rows, columns);
   else
     pack_reals(p, target, source, first, top, bottom);
