@@ -26,7 +26,7 @@ INLINE vector splat(real x) { return x - (vector){0}; }
 INLINE int64_t whole_vectors(int64_t cells) { return (cells + LANES - 1) / LANES * LANES; }
 
 typedef __typeof__((vector){0} < (vector){0}) truths;  // all of a lane's bits are set, or none
-INLINE vector choose(truths first, vector a, vector b) { return (vector)((truths)a & first | (truths)b & ~first); }
+INLINE vector choose(truths first, vector a, vector b) { return (vector)(((truths)a & first) | ((truths)b & ~first)); }
 INLINE vector larger(vector a, vector b) { return choose(a > b, a, b); }
 
 // Putting the even cells before the odd ones rotates the bits of each cell's number by one. So doing that
