@@ -16,7 +16,12 @@ Result = TypeVar("Result")
 
 
 class Jitted(Generic[Result]):
-    """A function that runs as one compiled program. Made by `froog.jit`."""
+    """A function that runs as one compiled program. Made by `froog.jit`.
+
+    >>> double = froog.jit(lambda x: x * 2)
+    >>> isinstance(double, froog.jitting.Jitted)
+    True
+    """
 
     def __init__(self, function: Callable[..., Result], frozen: bool) -> None:
         functools.update_wrapper(self, function, updated=())

@@ -19,6 +19,8 @@ def backend(
 
     With `options={"frozen": True}`, inference prepares the weights once, and again when they are updated.
     `mode` chooses among Inductor's settings, and has no effect here.
+
+    >>> model = torch.compile(model, backend="froog")  # doctest: +SKIP
     """
     from froog.pytorch.lowering import compile_module
 
