@@ -184,6 +184,12 @@ def test_cut_files(mlp):
             froog.onnx.load(mlp)
 
 
+def test_a_name_that_is_not_text(mlp):
+    mlp.write_bytes(mlp.read_bytes().replace(b"Relu", b"Rel\xff"))
+    with pytest.raises(ValueError, match="damaged"):
+        froog.onnx.load(mlp)
+
+
 def test_absurd_sizes(mlp, write):
     model = onnx.load(mlp)
     model.graph.initializer[0].dims[0] = 2**50

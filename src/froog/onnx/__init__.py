@@ -29,7 +29,10 @@ def load(path: str | os.PathLike[str]) -> Model:
     >>> froog.onnx.load("relu.onnx")(froog.Tensor([-1, 2])).tolist()
     [0.0, 2.0]
     """
+    path = Path(path)
     try:
-        return Model(read_model(Path(path)), Path(path))
+        return Model(read_model(path), path)
     except (ValueError, NotImplementedError) as error:
-        raise ValueError(f"onnx.load: cannot load {os.fspath(path)}: {error}") from None
+        raise ValueError(f"onnx.load: cannot load {path}: {error}") from None
+    except TypeError as error:  # protobuf gives bytes for a name that is not UTF-8
+        raise ValueError(f"onnx.load: cannot load {path}: it is damaged ({error})") from error

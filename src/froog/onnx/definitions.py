@@ -20,7 +20,7 @@ def _schema(node: Node) -> Any:
     domain, _, name = node.op.rpartition(".")
     if not onnx.defs.has(name, node.opset, domain):
         return None
-    schema = onnx.defs.get_schema(name, node.opset, domain)
+    schema: Any = onnx.defs.get_schema(name, node.opset, domain)
     return schema if schema.has_function or schema.has_context_dependent_function else None
 
 

@@ -52,6 +52,8 @@ def read_tensor(proto: onnx.TensorProto | onnx.SparseTensorProto, path: Path | N
 
 def _dense(sparse: onnx.SparseTensorProto, path: Path | None) -> Array:
     values, indices = read_tensor(sparse.values, path), read_tensor(sparse.indices, path)
+    if math.prod(sparse.dims) * values.itemsize > _LARGEST_FILE:
+        raise ValueError(f"the sparse tensor {sparse.values.name!r} would take over 2 GiB once it is dense")
     dense = np.zeros(checked_shape(sparse.dims), values.dtype)
     flat = indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), dense.shape)
     if flat.size and not 0 <= flat.min() <= flat.max() < dense.size:

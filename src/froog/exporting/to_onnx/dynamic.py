@@ -38,7 +38,7 @@ def generalized(subject: Subject, dynamic_axes: Any, output_names: Sequence[str]
 
 
 def _generalized(subject: Subject, axes: probing.Axes) -> Block:
-    prober, checked = Prober(subject, axes), set()
+    prober, checked = Prober(subject, axes), set[Sizes]()
     # What fails at modest sizes, such as a Python loop over the axis, might take all day at large ones.
     for candidates in probing.MODEST, probing.MODEST + probing.LARGE:
         prober.probe(candidates)

@@ -10,7 +10,7 @@ from froog.routines import fourier
 from froog.transforms.graph import Node
 
 
-def _dft(g: Builder, x: Value, axis: int, length: int, **attributes: int) -> Value:
+def _dft(g: Builder, x: Value, axis: int, length: int, **attributes: Any) -> Value:
     y = g(
         "Squeeze", g("DFT", g("Unsqueeze", x, [0]), length, axis + 1, **attributes), [0]
     )  # it needs a batch

@@ -235,8 +235,8 @@ def conv(
     if not _has_kernel(node):
         return None
     pads, size = sum(zip(*padding), ()), node.inputs[1].shape[2:]
-    geometry = {"kernel_shape": size, "strides": stride, "pads": pads, "dilations": dilation, "group": groups}
-    return g.cast(g("Conv", *map(g.carried, inputs), **geometry), node.dtype)
+    geometry: Any = {"kernel_shape": size, "strides": stride, "pads": pads, "dilations": dilation}
+    return g.cast(g("Conv", *map(g.carried, inputs), group=groups, **geometry), node.dtype)
 
 
 @rule(P.conv_input)
@@ -256,8 +256,10 @@ def _conv_input(
     pads = sum(zip(*padding), ())
     if not _has_kernel(node) or not all(0 <= extra < step for extra, step in zip(more, stride)):
         return None
-    geometry = {"kernel_shape": size, "strides": stride, "pads": pads, "dilations": dilation, "group": groups}
-    return g.cast(g("ConvTranspose", *map(g.carried, inputs), output_padding=more, **geometry), node.dtype)
+    geometry: Any = {"kernel_shape": size, "strides": stride, "pads": pads, "dilations": dilation}
+    return g.cast(
+        g("ConvTranspose", *map(g.carried, inputs), output_padding=more, group=groups, **geometry), node.dtype
+    )
 
 
 def _convolved(x: Tensor, w: Tensor, groups: int, **window: Any) -> Tensor:

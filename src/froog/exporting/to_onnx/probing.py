@@ -47,7 +47,7 @@ def parse(subject: Subject, dynamic_axes: Any, output_names: Sequence[str], tie_
                 raise ValueError(f"export: dynamic_axes has axis {axis!r} for {own}, whose shape is {shape}")
             axis %= len(shape)
             name = name or (f"axis{axis}_of_{shape[axis]}" if tie_unnamed else f"{own}_axis{axis}")
-            found[number, axis] = unique([name])[0]
+            found[number, axis] = unique([str(name)])[0]
     return found
 
 

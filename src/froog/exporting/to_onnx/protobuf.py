@@ -76,8 +76,11 @@ class _Writer:
         for value, name in zip(block.outputs, outputs):
             if self.names[value] != name:
                 nodes.append(helper.make_node("Identity", [self.names[value]], [name]))
-        ends = [list(map(_described, *each)) for each in ((inputs, block.inputs), (outputs, block.outputs))]
-        return helper.make_graph(nodes, self.fresh("graph"), *ends)
+        given, made = (
+            list(map(_described, inputs, block.inputs)),
+            list(map(_described, outputs, block.outputs)),
+        )
+        return helper.make_graph(nodes, self.fresh("graph"), given, made)
 
     def attribute(self, value: Any, known: MutableMapping[Any, Any]) -> Any:
         if isinstance(value, Block):

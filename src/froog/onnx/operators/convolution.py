@@ -30,7 +30,7 @@ def convolve(x: Tensor, w: Tensor, window: Window, groups: int) -> Tensor:
     x = froog.pad(x, [(0, 0), (0, 0), padding[0]] + [(0, 0)] * (x.ndim - 3))
     met = froog.stack([x[:, :, tap * dilation[0] :: stride[0]][:, :, :depth] for tap in range(taps)], 2)
     met = froog.moveaxis(met, 3, 1).reshape(batch * depth, x.shape[1] * taps, *x.shape[3:])
-    y = convolve(met, froog.flatten(w, 1, 2), Window(*(part[1:] for part in window)), groups)
+    y = convolve(met, froog.flatten(w, 1, 2), Window._make(part[1:] for part in window), groups)
     return froog.moveaxis(y.reshape(batch, depth, *y.shape[1:]), 1, 2)
 
 

@@ -18,14 +18,23 @@ from froog.onnx.values import like
 
 State = tuple[Tensor, ...]  # h, and for an LSTM also c; each (batch, hidden)
 
+
+def _affine(x: Tensor, alpha: float = 1.0, beta: float = 0.0) -> Tensor:
+    return alpha * x + beta
+
+
+def _scaled_tanh(x: Tensor, alpha: float = 1.0, beta: float = 1.0) -> Tensor:
+    return alpha * froog.tanh(beta * x)
+
+
 _ACTIVATIONS: dict[str, Callable[..., Tensor]] = {
     **{name.lower(): elementwise.UNARY[name] for name in ("Relu", "Tanh", "Sigmoid", "Softsign", "Softplus")},
     "leakyrelu": elementwise.leaky_relu,
     "thresholdedrelu": elementwise.thresholded_relu,
     "hardsigmoid": elementwise.hard_sigmoid,
     "elu": elementwise.elu,
-    "affine": lambda x, alpha=1.0, beta=0.0: alpha * x + beta,
-    "scaledtanh": lambda x, alpha=1.0, beta=1.0: alpha * froog.tanh(beta * x),
+    "affine": _affine,
+    "scaledtanh": _scaled_tanh,
 }
 
 

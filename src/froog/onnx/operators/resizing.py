@@ -97,7 +97,7 @@ def resize(
     axes, crops = listed_axes("axes", axes, x.ndim), coordinate_transformation_mode == "tf_crop_and_resize"
     old = tuple(x.shape[axis] for axis in axes)
     sizes, factors = _sizes_and_scales(old, scales, sizes, keep_aspect_ratio_policy)
-    bounds = roi.astype(float).reshape(2, -1).T if crops and roi is not None else [(0, 1)] * len(axes)
+    bounds: Any = roi.astype(float).reshape(2, -1).T if crops and roi is not None else [(0, 1)] * len(axes)
     y = x if mode == "nearest" else wide(x) if dtypes.is_float(x.dtype) else x.astype(dtypes.float32)
     outside = np.False_
     for axis, length, new, factor, (start, end) in zip(axes, old, sizes, factors, bounds, strict=True):
