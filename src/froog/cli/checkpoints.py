@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 import froog
+from froog.cli.common import notice
 from froog.support import saved
 
 VERSION = 1
@@ -102,10 +103,11 @@ def is_finished(path: Path) -> bool:
     return False
 
 
-def set_aside(path: Path) -> Path:
+def set_aside(path: Path) -> None:
     """Rename a checkpoint that may still be wanted: forgetting --resume must not cost hours of training."""
     names = (path.with_name(f"{path.name}.old{n if n > 1 else ''}") for n in itertools.count(1))
-    return path.replace(next(name for name in names if not name.exists()))
+    kept = path.replace(next(name for name in names if not name.exists()))
+    notice(f"starting again, since --resume was not given; the earlier run is kept as {kept}")
 
 
 def _settings(state: Mapping[str, Any]) -> Settings:

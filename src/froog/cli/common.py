@@ -49,6 +49,11 @@ def chosen_device(args: argparse.Namespace) -> str:
     return devices.resolve(args.device) if args.device else froog.best_device()
 
 
+def place_of(device: str, ranks: int) -> str:
+    """Where a run trains. Each of several ranks may have another device of the kind."""
+    return f"{device.partition(':')[0]} with {ranks} ranks" if ranks > 1 else device
+
+
 def check_writable(path: Path) -> None:
     """Fail before the work is done, not after."""
     if path.is_dir():

@@ -85,12 +85,11 @@ def run(args: argparse.Namespace) -> int:
         training.restore(saved, path)
     training.check_ranks_agree()
     if is_first and not saved and path.is_file() and not checkpoint.is_finished(path):
-        kept = checkpoints.set_aside(path)
-        notice(f"starting again, since --resume was not given; the earlier run is kept as {kept}")
+        checkpoints.set_aside(path)
     base = settings.weights or (
         repository_of(settings.model) if settings.model else adapters.base_of(args.adapter)
     )
-    place = f"{device.partition(':')[0]} with {ranks} ranks" if ranks > 1 else device
+    place = common.place_of(device, ranks)
     notice(
         f"training {training.steps.weights.size:,} weights beside {base} on {len(parts[0]):,} rows, with "
         f"{len(parts[1]):,} held out, on {place}" + (f", from step {len(training.losses)}" if saved else "")

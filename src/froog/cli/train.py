@@ -98,11 +98,10 @@ def run(args: argparse.Namespace) -> int:
         training.restore(saved)
     training.check_ranks_agree()
     if is_first and not saved and checkpoint.is_file() and not checkpoints.is_finished(checkpoint):
-        kept = checkpoints.set_aside(checkpoint)
-        notice(f"starting again, since --resume was not given; the earlier run is kept as {kept}")
+        checkpoints.set_aside(checkpoint)
     counts = f"{len(examples.train[0]):,} images of {len(model.classes)} classes"
     going_on = f", from step {len(training.losses)}" if saved else ""
-    place = f"{device.partition(':')[0]} with {ranks} ranks" if ranks > 1 else device
+    place = common.place_of(device, ranks)
     notice(f"training {name_of(model)} on {counts}, on {place}{going_on}")
     training.train(checkpoint, printable(shlex.join(["froog", "train", "--resume", "--out", args.out])))
     if not is_first:

@@ -52,7 +52,7 @@ def join_products(graph: Graph, has_epilogues: bool) -> Graph:
         x, weight = product.inputs
         if _matrix(weight).source in weights and x.shape[0] >= max(2 * x.shape[1], _FEWEST_ROWS):
             families[_matrix(x)].append(product)
-    wanted = [x for x in families.values() if len(x) > 1 and not (has_epilogues and _is_gate(x))]
+    wanted = [x for x in families.values() if len(x) > 1 and not (has_epilogues and is_gate(x))]
     if not wanted or graph.generic:  # whose kernels must not depend on the number of rows
         return graph
     joiner = _Joiner(graph, products)
@@ -63,7 +63,8 @@ def join_products(graph: Graph, has_epilogues: bool) -> Graph:
     return _replaced(graph, joiner.instead)
 
 
-def _is_gate(family: list[Node]) -> bool:
+def is_gate(family: list[Node]) -> bool:
+    """Two results of one shape usually meet cell by cell, which an epilogue can do if they stay apart."""
     return len(family) == 2 and family[0].shape == family[1].shape
 
 

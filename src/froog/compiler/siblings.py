@@ -2,7 +2,7 @@
 
 With a single token, starting a kernel costs as much as running a small one. The matrices stay where they
 are: `op(x, a)` and `op(x, b)` become two slices of `op(x, a, b)`, which has their columns side by side.
-Two results of one shape usually meet cell by cell, as in a gate, so they stay apart for an epilogue.
+joining.py does the same for inputs of many rows, by copying the matrices.
 """
 
 from __future__ import annotations
@@ -11,6 +11,7 @@ from dataclasses import replace
 from typing import Any
 
 from froog.compiler.interface import Backend
+from froog.compiler.joining import is_gate
 from froog.core import primitives as P
 from froog.transforms.graph import INPUT, Graph, Node, picks
 
@@ -27,7 +28,7 @@ def side_by_side(graph: Graph, backend: Backend) -> Graph:
     merged = {
         family[0]: family
         for (takes_pairs, *_), family in families.items()
-        if 1 < len(family) <= _MOST and (takes_pairs or not _is_pair(family))
+        if 1 < len(family) <= _MOST and (takes_pairs or not is_gate(family))
     }
     if not merged:
         return graph
@@ -44,14 +45,10 @@ def side_by_side(graph: Graph, backend: Backend) -> Graph:
     return replace(graph, nodes=nodes, outputs=[new[x] for x in graph.outputs])
 
 
-def _is_pair(family: list[Node]) -> bool:
-    return len(family) == 2 and family[0].shape == family[1].shape
-
-
 def _joined(family: list[Node], x: Node) -> list[Node]:
     """The one call, and then what stands for each of the family."""
     whole = family[0].on(x, *(call.inputs[1] for call in family))
-    if _is_pair(family):
+    if is_gate(family):
         whole.shape, whole.results = (), tuple((call.shape, call.dtype) for call in family)
         return [whole, *picks(whole)]
     whole.shape = whole.shape[0], sum(call.shape[1] for call in family)
