@@ -11,6 +11,7 @@ import weakref
 import numpy as np
 import pytest
 from fuzzing import attending
+from quantized_support import random_weight, relative_error
 from support import need
 
 import froog
@@ -590,3 +591,9 @@ def test_a_kernel_of_the_users():
         cuda.compile_user_kernel(source, "other")
     with pytest.raises(devices.DeviceError, match='identifier "oops" is undefined'):
         cuda.compile_user_kernel(source.replace("*= by", "*= oops"), "scale")
+
+
+def test_quantized_matrix_by_vector():
+    weight, values = random_weight("Q4_0", 32, 256)
+    x = np.random.randn(1, 256).astype(np.float32)
+    assert relative_error(froog.asarray(x, device="cuda") @ weight.to("cuda").T, x @ values.T) < 1e-4

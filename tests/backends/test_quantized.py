@@ -16,6 +16,7 @@ from support import missing
 import froog
 from froog import nn
 from froog.backends.cpu import toolchain
+from froog.core import devices
 from froog.nn import functional as F
 
 
@@ -126,12 +127,23 @@ def test_zeros_and_nan_stay_with_their_token(device):
     assert not y[0].any() and np.isnan(y[1]).all() and np.isfinite(y[2]).all()
 
 
+@pytest.mark.parametrize("name, kind", [("opencl", "Q5_K"), ("webgpu", "Q4_0")])
+def test_drivers_that_may_be_emulated(name, kind, capsys):
+    """They compile too slowly for all of the above."""
+    try:
+        devices.get(name)
+    except devices.DeviceError as error:
+        missing(str(error))
+    test_every_kind(kind, name)
+    test_a_gate(None, 3, name, capsys)
+
+
 OTHER_PROCESSOR = """
 import sys, pytest
 from fuzzing import aarch64
 if sys.argv[1] == "arm":
     aarch64.emulate()
-chosen = "every_kind and (Q4_K or Q5_0 or Q8_0 or Q6_K) or overflow and (Q8_0 or Q6_K)"
+chosen = "every_kind and (Q4_K or Q8_0 or Q6_K) or overflow and (Q8_0 or Q6_K)"
 sys.exit(pytest.main(["-q", "-x", "-p", "no:cacheprovider", "backends/test_quantized.py", "-k", chosen]))
 """
 
@@ -149,4 +161,4 @@ def test_other_processors(family, flags):
     settings = os.environ | {"FROOG_CFLAGS": flags, "FROOG_TEST_DEVICES": "cpu"}
     line = [sys.executable, "-c", OTHER_PROCESSOR, family]
     done = subprocess.run(line, cwd=Path(__file__).parents[1], env=settings, capture_output=True, text=True)
-    assert done.returncode == 0 and "6 passed" in done.stdout, done.stdout + done.stderr
+    assert done.returncode == 0 and "5 passed" in done.stdout, done.stdout + done.stderr

@@ -409,3 +409,12 @@ def test_a_long_chain_compiles():
         return x
 
     assert froog.jit(chain)(Tensor([0.0, 1.0])).tolist() == [2, 2]
+
+
+def test_a_weight_from_ones_is_copied_only_once(device):
+    weight = nn.Parameter(froog.ones(5, device=device))
+    scale = froog.jit(lambda x: x * weight)
+    assert scale(froog.full((5,), 2.0, device=device)).tolist() == [2] * 5
+    assert all(weight._buffer.strides)
+    weight.assign(weight.detach() * 3)
+    assert scale(froog.full((5,), 2.0, device=device)).tolist() == [6] * 5
