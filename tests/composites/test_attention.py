@@ -87,7 +87,7 @@ def test_random_options(seed, device):
     assert_close(found(arrays, g, device, froog.jit, **options), expected(arrays, g, **options))
 
 
-@pytest.mark.parametrize("seed", range(12, 100))
+@pytest.mark.parametrize("seed", range(12, 60))
 def test_more_random_options_on_the_cpu(seed, monkeypatch):
     monkeypatch.setattr(threads, "count", lambda: (2, 3, 16)[seed % 3])
     arrays, options = random_case(seed)

@@ -145,7 +145,8 @@ _NOTHING = Node(INPUT, (), (), dtypes.boolean)  # stands for a term that has mov
 
 def _op(op: Op, *inputs: Node, **params: Any) -> Node:
     assert op.infer is not None
-    return Node(op, inputs, *op.infer(op.name, *inputs, **params), params, inputs[0].line)
+    shape, dtype = op.infer(op.name, *inputs, **params)
+    return Node(op, inputs, shape, dtype, params, inputs[0].line)
 
 
 def _turned(x: Node) -> Node:

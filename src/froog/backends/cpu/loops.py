@@ -56,7 +56,7 @@ class _Function(Writer):
     def widest(self, most: int) -> int:
         """The cells that a step must take, up to `most`, for the narrowest type to fill a vector."""
         along = [x for x in self.expressions if x.op == "load" and x.index and digits_in(x.index)]
-        narrowest = min(x.dtype.itemsize for x in (*along, *self.kernel.writes()))
+        narrowest = min(x.dtype.itemsize for x in [load.value for load in along] + self.kernel.writes())
         return max(
             n for n in (_LANES, 2 * _LANES, 4 * _LANES) if n == _LANES or n <= min(most, 64 // narrowest)
         )
