@@ -299,6 +299,16 @@ def test_transforms_of_an_eager_recurrent_layer(name):
     agree(function(x), jit(function)(x), 1e-4)
 
 
+@pytest.mark.parametrize(("rows", "columns"), [(1000, 25), (7, 65), (33, 16), (130, 515)])
+def test_a_matrix_meets_vectors_from_both_sides_in_a_loop(rows, columns):
+    matrix = normal(rows, columns) / (rows * columns) ** 0.25
+
+    def iterated(v):
+        return fori_loop(0, 2, lambda i, v: (matrix @ v).tanh() @ matrix, v)
+
+    agree(jit(iterated)(v := normal(columns)), iterated(v), 1e-4)
+
+
 def test_a_float_argument_and_an_array_are_read_at_each_call():
     array = np.ones(2, np.float32)
     function = jit(lambda x, rate: fori_loop(0, 3, lambda i, x: x * rate + array, x))

@@ -35,6 +35,9 @@ _DEPTH = 512  # the longest run that a tile sums: six such rows stay in the firs
 _TURNED_DEPTH = 128  # the same for a transposed operand, whose far-apart lines crowd the second level
 _PANEL_BYTES = 256 * 1024  # of the right operand that a task works on at a time, within the second level
 _BLOCK_BYTES = 24 * 1024  # of a shallow product's result, which should reach its epilogue in the first level
+_ONE_THREADS_PRODUCT = (
+    300_000  # multiplications; one thread takes all of a smaller one, so more tasks only cost
+)
 _SLIDES = {(3, 1), (3, 2), (5, 1), (5, 2), (7, 1)}  # the filter widths and strides that depthwise.c unrolls
 
 
@@ -105,7 +108,8 @@ def _result_blocks(
     def tasks() -> int:
         return batches * blocks(rows, row_block) * blocks(columns, column_block)
 
-    team = threads.count()
+    is_small = batches * (rows + 3) * columns * (depth + 8) < _ONE_THREADS_PRODUCT
+    team = 1 if is_small else threads.count()
     while tasks() < 6 * team and (tasks() % team or tasks() < 2 * team) and team > 1:
         if column_block > width and (column_block >= row_block or not resident):
             column_block = _even_block(columns, column_block - width, width)

@@ -261,6 +261,22 @@ INLINE void dot_products(const Stored stored, const real *a, int64_t row_step, i
   }
 }
 
+// A tile would wait for each of one row's few sums. This takes two vectors of a panel, and two steps, at a time.
+static void one_row(const real *a, int64_t step, int64_t depth, const real *panel, int64_t width, int64_t columns, real *c) {
+  for (int64_t left = 0; left < columns; left += 2 * LANES) {
+    const int64_t second = left + LANES < columns ? LANES : 0;
+    const real *b = panel + left;
+    vector even = {0}, even2 = {0}, odd = {0}, odd2 = {0};
+    int64_t k = 0;
+    for (; k + 1 < depth; k += 2, b += 2 * width) {
+      even += a[k * step] * AT(b), even2 += a[k * step] * AT(b + second);
+      odd += a[(k + 1) * step] * AT(b + width), odd2 += a[(k + 1) * step] * AT(b + width + second);
+    }
+    if (k < depth) even += a[k * step] * AT(b), even2 += a[k * step] * AT(b + second);
+    AT(c + left) = even + odd, AT(c + left + second) = even2 + odd2;
+  }
+}
+
 // buffers: a, b, the result. A task is one block of the result.
 void matmul(const Job *job, int64_t begin, int64_t end, void *scratch) {
   const Product *p = (const Product *)job->sizes;
@@ -274,6 +290,10 @@ void matmul(const Job *job, int64_t begin, int64_t end, void *scratch) {
       FOR_STORED(p->right.stored, dot_products, left_of(job, part), m->row_step, part.rows, depth,
                  cell_at(right_of(job, part), part.column * right->column_step, p->right.stored), right->column_step,
                  part.columns, scratch, pitch);
+    else if (p->is_packed && m->rows == 1)
+      for (int64_t j = 0, width = p->right.width; j < part.columns; j += width)
+        one_row(left_of(job, part), m->column_step, depth, panels_of(job, part) + j * depth, width,
+                MIN(width, part.columns - j), (real *)scratch + j);
     else
       sum_tiles(job, part, block_of(task + 1, p->cuts, m->rows, right->columns), scratch);
     deliver(job, job->buffers[2], right->columns, scratch, pitch, part.batch * m->rows + part.row, part.rows,
