@@ -52,6 +52,8 @@ def assert_close(ours, theirs, tolerance=2e-5):
         ("AdamW", {"weight_decay": 0.2}),
         ("RMSprop", {"alpha": 0.99}),
         ("RMSprop", {"alpha": 0.9, "momentum": 0.5, "centered": True, "weight_decay": 0.1, "eps": 1e-2}),
+        ("Adagrad", {"lr_decay": 0.1, "weight_decay": 0.1, "initial_accumulator_value": 0.5}),
+        ("Adadelta", {"rho": 0.8, "weight_decay": 0.1, "eps": 1e-2}),
         ("Muon", {}),
         ("Muon", {"nesterov": False, "adjust_lr_fn": "match_rms_adamw"}),
     ],

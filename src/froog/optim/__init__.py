@@ -1,7 +1,8 @@
-"""Optimizers, learning-rate schedules and gradient clipping."""
+"""Optimizers, learning-rate schedules, gradient clipping and loss scaling."""
 
 from froog.optim import lr_scheduler
 from froog.optim.clipping import clip_grad_norm, clip_grad_value
+from froog.optim.lbfgs import LBFGS
 from froog.optim.lr_scheduler import (
     CosineAnnealingLR,
     ExponentialLR,
@@ -14,12 +15,17 @@ from froog.optim.lr_scheduler import (
     WarmupCosineLR,
 )
 from froog.optim.optimizer import Optimizer
-from froog.optim.rules import SGD, Adam, AdamW, Muon, RMSprop
+from froog.optim.rules import SGD, Adadelta, Adagrad, Adam, AdamW, Muon, RMSprop
+from froog.optim.scaler import GradScaler
 
 __all__ = [
     "SGD",
+    "Adadelta",
+    "Adagrad",
     "Adam",
     "AdamW",
+    "GradScaler",
+    "LBFGS",
     "Muon",
     "Optimizer",
     "RMSprop",

@@ -34,6 +34,12 @@ def has_fresh_gradient(parameter: Tensor) -> bool:
     return parameter.grad is not None and ledger.used_at(parameter) in (None, autograd.passes[0])
 
 
+def mark_used(parameters: Iterable[Tensor]) -> None:
+    """Note that a step has used the fresh gradients among these."""
+    for parameter in filter(has_fresh_gradient, parameters):
+        parameter._observer = ledger.Use(autograd.passes[0])
+
+
 class Group(dict[str, Any]):
     """Parameters with their settings. `jit` reads "lr" at each call, and traces again for the others."""
 
@@ -97,9 +103,7 @@ class Optimizer(Watched):
         @functools.wraps(written)
         def step(self: Optimizer, *args: Any, **kwargs: Any) -> Any:
             result = written(self, *args, **kwargs)
-            for parameter in getattr(self, "params", ()):
-                if has_fresh_gradient(parameter):
-                    parameter._observer = ledger.Use(autograd.passes[0])
+            mark_used(getattr(self, "params", ()))
             return result
 
         cls.step = step  # type: ignore[method-assign]

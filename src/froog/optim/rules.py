@@ -294,6 +294,94 @@ class RMSprop(Rule):
         return _rmsprop(*tensors, **_chosen(group, "alpha", "eps", "weight_decay", "momentum", "centered"))
 
 
+@composite
+def _adagrad(
+    p: Tensor,
+    g: Tensor,
+    factors: Tensor,
+    total: Tensor,
+    weight_decay: float,
+    initial_accumulator_value: float,
+    eps: float,
+) -> tuple[Tensor, ...]:
+    g = g + p * weight_decay if weight_decay else g
+    total = (
+        P.maximum(total, total._scalar(initial_accumulator_value)) + g * g
+    )  # like all state, it starts at 0
+    return p - g * _numbers(factors)[0] / (P.sqrt(total) + eps), total
+
+
+class Adagrad(Rule):
+    """Divides each gradient, of any shape, by the root of the sum of all its squares so far.
+
+    >>> opt = optim.Adagrad(nn.Embedding(10, 4).parameters(), lr=0.1)
+    """
+
+    @hinted
+    def __init__(
+        self,
+        params: Iterable[Any],
+        lr: float = 0.01,
+        lr_decay: float = 0,
+        weight_decay: float = 0,
+        initial_accumulator_value: float = 0,
+        eps: float = 1e-10,
+    ) -> None:
+        settings = {"lr": lr, "lr_decay": lr_decay, "weight_decay": weight_decay, "eps": eps}
+        super().__init__(params, {**settings, "initial_accumulator_value": initial_accumulator_value})
+
+    def _slots(self, group: Group) -> tuple[str, ...]:
+        return ("sum",)
+
+    def _factors(self, group: Group, lr: float, step: int) -> tuple[float, ...]:
+        return (lr / (1 + (step - 1) * float(group["lr_decay"])),)
+
+    def _update(self, group: Group, *tensors: Tensor) -> Any:
+        return _adagrad(*tensors, **_chosen(group, "weight_decay", "initial_accumulator_value", "eps"))
+
+
+@composite
+def _adadelta(
+    p: Tensor, g: Tensor, factors: Tensor, *state: Tensor, rho: float, eps: float, weight_decay: float
+) -> tuple[Tensor, ...]:
+    g = g + p * weight_decay if weight_decay else g
+    square = state[0] * rho + g * g * (1 - rho)
+    move = g * P.sqrt((state[1] + eps) / (square + eps))
+    return p - move * _numbers(factors)[0], square, state[1] * rho + move * move * (1 - rho)
+
+
+class Adadelta(Rule):
+    """Scales each gradient, of any shape, by the running size of the steps over that of the gradients.
+
+    >>> opt = optim.Adadelta(nn.Linear(2, 2).parameters())
+    """
+
+    @hinted
+    def __init__(
+        self,
+        params: Iterable[Any],
+        lr: float = 1.0,
+        rho: float = 0.9,
+        eps: float = 1e-6,
+        weight_decay: float = 0,
+    ) -> None:
+        super().__init__(params, {"lr": lr, "rho": rho, "eps": eps, "weight_decay": weight_decay})
+
+    def _check(self, group: Group) -> None:
+        super()._check(group)
+        if group["rho"] > 1:
+            raise ValueError(f"Adadelta: rho must be between 0 and 1, not {group['rho']}")
+
+    def _slots(self, group: Group) -> tuple[str, ...]:
+        return "square_avg", "acc_delta"
+
+    def _factors(self, group: Group, lr: float, step: int) -> tuple[float, ...]:
+        return (lr,)
+
+    def _update(self, group: Group, *tensors: Tensor) -> Any:
+        return _adadelta(*tensors, **_chosen(group, "rho", "eps", "weight_decay"))
+
+
 def _orthogonalized(x: Tensor, coefficients: Any, steps: int, eps: float) -> Tensor:
     """A matrix with its singular values moved close to 1, by Newton-Schulz iteration."""
     if x.shape[0] > x.shape[1]:
