@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import abc
 import hashlib
 import os
 import re
 import zlib
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from froog.data.examples import Examples
 from froog.data.idx import open_plain, read_idx
 
 FASHION_CLASSES = (
@@ -49,16 +51,42 @@ _FASHION_SHA256 = (
 _FASHION_INSTALLED = Path("/usr/share/datasets/fashion-mnist")  # by Debian's dataset-fashion-mnist
 
 
-class Dataset(NamedTuple):
-    """Images, `(N, C, H, W)` float32 from 0 to 1, and their labels, `(N,)` int64, as NumPy arrays.
-
-    >>> images, labels, test_images, test_labels = froog.data.digits()
-    """
-
+class _Arrays(NamedTuple):
     train_images: np.ndarray
     train_labels: np.ndarray
     test_images: np.ndarray
     test_labels: np.ndarray
+
+
+class _TwoMeanings(abc.ABCMeta):
+    """A subclass of `Dataset` that says how to get its examples is no tuple of four arrays."""
+
+    def __new__(cls, name: str, bases: tuple[type, ...], members: dict[str, Any], **options: Any) -> Any:
+        if not members.keys().isdisjoint({"__init__", "__getitem__", "__iter__", "__len__"}):
+            bases = tuple(Examples if base is Dataset else base for base in bases)
+        return super().__new__(cls, name, bases, members, **options)
+
+
+class Dataset(_Arrays, metaclass=_TwoMeanings):
+    """The base of your own data sets, as in PyTorch: write `__len__` and `__getitem__`, for a `DataLoader`.
+
+    It is also what `digits` and `mnist` give: a named tuple of NumPy arrays, with images (N, C, H, W) of
+    float32 from 0 to 1, and labels (N,) of int64.
+
+    >>> class Squares(froog.data.Dataset):
+    ...     def __len__(self):
+    ...         return 3
+    ...     def __getitem__(self, index):
+    ...         return index**2
+    >>> [batch.tolist() for batch in froog.data.DataLoader(Squares(), batch_size=2)]
+    [[0, 1], [4]]
+    >>> images, labels, test_images, test_labels = froog.data.digits()
+    """
+
+    __slots__ = ()
+
+
+Dataset.register(Examples)
 
 
 def digits() -> Dataset:

@@ -147,7 +147,9 @@ def _holds_examples(source: Any) -> bool:
 
 
 def _stacked_examples(source: Any) -> np.ndarray:
-    way_out = "Give one array for each part, as in batches(images, labels, size=128)"
+    way_out = (
+        "Use DataLoader(dataset), or give one array for each part, as in batches(images, labels, size=128)"
+    )
     with suppress(ValueError):
         if (array := np.asarray(source)).dtype != object:
             callers.warn(f"batches: each batch is one tensor; it does not take the examples apart. {way_out}")
