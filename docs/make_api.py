@@ -11,7 +11,9 @@ PAGE = Path(__file__).with_name("api.md")
 # The public modules. A name that several of them offer is described in the first.
 MODULES = [
     "froog.transforms", "froog.random", "froog.gradient", "froog.gpu", "froog", "froog.tensor", "froog.nn",
-    "froog.nn.functional", "froog.nn.init", "froog.optim", "froog.optim.lr_scheduler", "froog.data",
+    "froog.nn.functional", "froog.nn.init", "froog.nn.utils", "froog.nn.utils.rnn",
+    "froog.nn.utils.parametrize", "froog.nn.utils.parametrizations",
+    "froog.optim", "froog.optim.lr_scheduler", "froog.data",
     "froog.models", "froog.distributed", "froog.trees", "froog.utils", "froog.ops", "froog.gradcheck",
     "froog.gpu.buffer_utils", "froog.gpu.metal", "froog.linalg", "froog.fft",
     "froog.distributions", "froog.onnx",

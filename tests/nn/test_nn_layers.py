@@ -2,67 +2,11 @@
 
 import numpy as np
 import pytest
-from support import need
+from layer_support import chances, close, compare, normal, rng, torch
 
 import froog
 from froog import nn
 from froog.nn import functional as F
-
-torch = need("torch")
-rng = np.random.default_rng(0)
-
-
-def normal(*shape):
-    return rng.standard_normal(shape).astype(np.float32)
-
-
-def chances(*shape):
-    return rng.uniform(0.05, 0.95, shape).astype(np.float32)
-
-
-def leaves(value):
-    if isinstance(value, (tuple, list)):
-        return [leaf for part in value for leaf in leaves(part)]
-    return [] if value is None else [value]
-
-
-def close(ours, theirs, tolerance=2e-4):
-    theirs = theirs.detach().numpy()
-    assert ours.shape == theirs.shape and ours.dtype == theirs.dtype
-    np.testing.assert_allclose(ours.numpy(), theirs, rtol=tolerance, atol=tolerance / 4)
-
-
-def compare(build, inputs, device, mode, call=lambda layer, *inputs: layer(*inputs)):
-    """`build(nn)` makes the layer from either library."""
-    torch.manual_seed(0)
-    ours, theirs = build(nn).to(device), build(torch.nn)
-    for value in theirs.state_dict().values():
-        if value.is_floating_point() and value.ndim == 1:  # gains of 1 and shifts of 0 would hide mistakes
-            value.add_(torch.rand_like(value) * 0.5)
-    assert list(ours.state_dict()) == list(theirs.state_dict())
-    ours.load_state_dict(theirs.state_dict())
-    twins = [torch.tensor(x, requires_grad=x.dtype.kind == "f") for x in inputs]
-    expected = leaves(call(theirs, *twins))
-    seeds = [normal(*y.shape) for y in expected]
-    sum((y * torch.tensor(seed)).sum() for y, seed in zip(expected, seeds)).backward()
-
-    @mode
-    def run(*xs):
-        outputs = leaves(call(ours, *xs))
-        sum(froog.sum(y * seed) for y, seed in zip(outputs, seeds)).backward()
-        return outputs, [x.grad for x in xs]
-
-    outputs, gradients = run(
-        *(froog.Tensor(x, device=device, requires_grad=x.dtype.kind == "f") for x in inputs)
-    )
-    for y, twin in zip(outputs, expected, strict=True):
-        close(y, twin)
-    gradients += [p.grad for p in ours.parameters()]
-    for gradient, twin in zip(gradients, [*twins, *theirs.parameters()], strict=True):
-        if twin.grad is not None:
-            close(gradient, twin.grad)
-    for key, value in ours.state_dict().items():
-        close(value, theirs.state_dict()[key])
 
 
 def case(name, inputs, *args, **kwargs):
@@ -71,7 +15,7 @@ def case(name, inputs, *args, **kwargs):
     return pytest.param(lambda nn: getattr(nn, name)(*args, **kwargs), inputs, id=label)
 
 
-IMAGES, LINES = (2, 4, 7, 6), (2, 4, 9)
+VOLUMES, IMAGES, LINES = (2, 4, 5, 4, 6), (2, 4, 7, 6), (2, 4, 9)
 LABELS = np.array([2, 0, 3, 3, 1])
 LAYERS = [
     case("Linear", (2, 3, 5), 5, 4),
@@ -86,6 +30,23 @@ LAYERS = [
     case("ConvTranspose1d", LINES, 4, 2, 3, stride=3, output_padding=2),
     case("ConvTranspose2d", IMAGES, 4, 6, 3, stride=2, padding=1, output_padding=1, groups=2),
     case("ConvTranspose2d", IMAGES, 4, 2, 2, output_padding=1, dilation=2),
+    case(
+        "Conv3d", VOLUMES, 4, 6, (3, 2, 3), stride=(2, 1, 2), padding=(2, 0, 1), dilation=(2, 1, 1), groups=2
+    ),
+    case("Conv3d", VOLUMES[1:], 4, 4, 3, padding="same", groups=4, padding_mode="replicate"),
+    case("ConvTranspose3d", VOLUMES, 4, 6, 3, stride=2, padding=1, output_padding=1, groups=2),
+    case("ConvTranspose3d", VOLUMES[1:], 4, 2, (2, 1, 2), output_padding=1, dilation=2),
+    case("MaxPool3d", VOLUMES, 3, 2, 1, ceil_mode=True),
+    case("AvgPool3d", VOLUMES, (2, 3, 2), 2, 1, count_include_pad=False),
+    case("AdaptiveAvgPool3d", VOLUMES, (2, None, 3)),
+    case("BatchNorm3d", VOLUMES, 4),
+    case("InstanceNorm1d", LINES[1:], 4),
+    case("InstanceNorm2d", IMAGES, 4, affine=True, track_running_stats=True),
+    case("PixelShuffle", IMAGES, 2),
+    case("PixelUnshuffle", VOLUMES, 2),
+    case("Unfold", IMAGES, (3, 2), dilation=(1, 2), padding=1, stride=(2, 1)),
+    case("Fold", (2, 12, 8), (4, 4), (3, 2), dilation=(1, 2), padding=1, stride=(2, 1)),
+    case("Upsample", IMAGES, size=(10, 4), mode="bicubic", align_corners=True),
     case("MaxPool1d", LINES, 2, dilation=2),
     case("MaxPool2d", IMAGES, 3, 2, 1, ceil_mode=True),
     case("MaxPool2d", [np.ones((1, 1, 4, 4), np.float32)], 2),

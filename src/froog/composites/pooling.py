@@ -28,6 +28,16 @@ def window_cells(
     return P.slice(spread, starts=(0,) * spread.ndim, steps=steps, shape=spread.shape[: x.ndim] + size)
 
 
+def added_up(taps: Tensor, shape: Shape, stride: Shape, padding: Any, dilation: Shape) -> Tensor:
+    """The adjoint of `window_cells`: each cell of `shape` is the sum of the taps that lie on it."""
+    counts, size = taps.shape[: len(shape)], taps.shape[len(shape) :]
+    steps = (1,) * len(shape) + dilation
+    taps = P.pad(taps, starts=(0,) * taps.ndim, steps=steps, shape=counts + span(size, dilation), value=0)
+    starts, padded = with_padding(shape, padding)
+    total = P.overlap_add(taps, stride=stride, shape=padded)
+    return P.slice(total, starts=starts, steps=(1,) * len(shape), shape=shape)
+
+
 def span(size: Shape, dilation: Shape) -> Shape:
     return tuple((taps - 1) * gap + 1 for taps, gap in zip(size, dilation))
 
@@ -68,11 +78,7 @@ def max_unpool(
 ) -> Tensor:
     """Each value goes to the cell that won its window."""
     taps = P.where(_is_winner(winners, size), P.reshape(g, shape=g.shape + (1,) * len(size)), g._scalar(0))
-    steps = (1,) * g.ndim + dilation
-    taps = P.pad(taps, starts=(0,) * taps.ndim, steps=steps, shape=g.shape + span(size, dilation), value=0)
-    starts, padded = with_padding(shape, padding)
-    total = P.overlap_add(taps, stride=stride, shape=padded)
-    return P.slice(total, starts=starts, steps=(1,) * g.ndim, shape=shape)
+    return added_up(taps, shape, stride, padding, dilation)
 
 
 @max_unpool.gradient

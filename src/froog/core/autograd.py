@@ -45,7 +45,7 @@ def no_grad() -> AbstractContextManager[None]:
 class Node:
     """One value in the graph. It points at its inputs only, so the graph has no cycles."""
 
-    __slots__ = ("parents", "pullbacks", "shape", "time", "owner", "__weakref__")
+    __slots__ = ("parents", "pullbacks", "shape", "time", "owner", "hooks", "__weakref__")
 
     def __init__(self, parents: Sequence[Node | None], pullbacks: Pullbacks, shape: Shape | None) -> None:
         self.parents = parents
@@ -53,6 +53,7 @@ class Node:
         self.shape = shape
         self.time = next(_clock)  # inputs are older than results, so age is a topological order
         self.owner: weakref.ref[tensors.Tensor] | None = None  # the tensor that wants a `.grad`
+        self.hooks: tuple[Pullback, ...] = ()  # each may replace the gradient once it is complete
 
     def pull(self, gradient: Any) -> Sequence[Any]:
         if callable(self.pullbacks):
@@ -183,6 +184,8 @@ def gradients(
     while queue:
         _, node = heapq.heappop(queue)
         gradient = pending.pop(node)
+        for hook in node.hooks:
+            gradient = hook(gradient)
         yield node, gradient
         if any(parent and parent.time >= oldest for parent in node.parents):
             for parent, pulled in zip(node.parents, node.pull(gradient)):

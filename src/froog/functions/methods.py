@@ -15,6 +15,7 @@ from froog.functions import (
     creation,
     diagonals,
     elementwise,
+    hooks,
     indexing,
     logic,
     manipulation,
@@ -63,6 +64,8 @@ class Methods(Operators, Protocols, LegacyMethods):
         """
         line = P.reshape(self, shape=(self.size,))
         return P.reshape(P.concat(line, axis=0), shape=self.shape)
+
+    register_hook = hooks.register_hook
 
     def to_device(self: Any, device: str, /, *, stream: None = None) -> Tensor:
         """The Array API's name for `to`.

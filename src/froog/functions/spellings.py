@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 F = TypeVar("F", bound=Callable[..., Any])
 
 TABLE = Path(__file__).with_suffix(".md")
-_MODULES = ("torch.utils.", "torch.", "nn.", "model.")
+_MODULES = ("torch.utils.", "torch.", "nn.utils.", "nn.", "model.")
 
 
 class Spelling(NamedTuple):

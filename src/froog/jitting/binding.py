@@ -30,6 +30,7 @@ class Binding:
         self.constant = node is None
         # A backward pass that went on into a graph from outside depends on that very graph.
         self.history = node if node and node.parents and node in trace.capture.differentiated else None
+        self.hooks = found.hooks if found.writes_grad else None  # those that ran in the trace
         self.grad_before = grad_state(grad, stepped) if found.reads_grad else None
         self.value, self.grad, self.stepped = found.value, found.grad, found.stepped
         self.writes_grad, self.replaces_grad = found.writes_grad, found.replaces_grad
@@ -47,6 +48,8 @@ class Binding:
         is_constant = self.constant if self.tensor is None else tensor._node is None
         if is_constant != self.constant or self.history and self.history is not tensor._node:
             return "the requires_grad or history of a tensor that it uses"
+        if self.hooks is not None and tensor._node and tensor._node.hooks != self.hooks:
+            return "the hooks of a tensor that it uses"
         return None
 
 

@@ -48,6 +48,7 @@ class Outside:
     argument: int | None = None
     gradient_of: Outside | None = None
     variable: Step | None = None
+    hooks: tuple[Any, ...] = ()  # on its gradient, before the trace
     touched: bool = False  # for more than its value, so that the trace may have changed it
     reads_grad: bool = False  # the gradient that it had before the call
     writes_grad: bool = False
@@ -70,6 +71,10 @@ def permuted_strides(buffer: Buffer) -> Shape | None:
 def wants_gradient(tensor: Tensor) -> bool:
     """Whether an argument gets a `.grad` from a `backward()` inside the function."""
     return tensor._node is not None and (tensor._asked_for_grad or tensor._is_parameter)
+
+
+def hooks_of(node: autograd.Node | None) -> tuple[Any, ...]:
+    return node.hooks if node else ()
 
 
 def history_of(nodes: Sequence[autograd.Node | None], since: int = 0) -> list[autograd.Node]:
@@ -109,7 +114,8 @@ class Capture(Layer):
         tensor._buffer.from_numpy = from_numpy
         self.from_numpy |= from_numpy
         if wants_gradient(given):
-            tensor._own(autograd.Node((), (), tensor.shape))
+            tensor._own(node := autograd.Node((), (), tensor.shape))
+            node.hooks = hooks_of(given._node)
         elif given._node:
             tensor._node = autograd.Node((), (), tensor.shape)
             self.bystanders[tensor._node] = given._node
@@ -123,6 +129,7 @@ class Capture(Layer):
         before = tensor._buffer, tensor._node, tensor._grad, tensor._observer
         self.rehearsal.give(placeholder.node, tensor._buffer)
         self.outside[id(tensor)] = found = Outside(tensor, before, placeholder, len(self.tracer.inputs) - 1)
+        found.hooks = hooks_of(tensor._node)
         return found
 
     def find(self, tensor: Tensor) -> Outside | None:
@@ -207,7 +214,7 @@ class Capture(Layer):
                 if any(x is not None and x._is_parameter for x in owners):
                     self.cut_off = user_line()
             if theirs or node.parents and all(not x or x.time < 0 for x in node.parents):
-                node.time = -1 if node is not loss else node.time
+                node.time = node.time if node is loss or node.hooks else -1
 
     # Afterwards
 
@@ -250,6 +257,8 @@ class Capture(Layer):
             if found.touched:  # another thread may have updated one that was only read
                 tensor = found.tensor
                 tensor._buffer, tensor._node, tensor._grad, tensor._observer = found.before
+                if tensor._node:
+                    tensor._node.hooks = found.hooks
 
 
 def _is_number(buffer: Placeholder) -> bool:

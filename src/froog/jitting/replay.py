@@ -13,6 +13,7 @@ import numpy as np
 from froog.core import autograd
 from froog.core.shapes import Buffer
 from froog.core.tensor import Tensor, wrap
+from froog.functions import hooks
 from froog.jitting.backward import Backward, Refusal
 from froog.jitting.binding import Binding, grad_state
 from froog.jitting.blame import index_checks, name_source
@@ -85,6 +86,7 @@ class Replay:
             if not x.in_place or x.writes_grad or x.stepped is not None or x.value and x.value.history
         ]
         self.seen: tuple[list[Any], list[Any] | None] = [], None
+        self.hook_changes = hooks.changes[0]
 
     def _take_inputs(self, trace: Trace) -> None:
         inputs, tracer = trace.graph.inputs, trace.capture.tracer
@@ -121,7 +123,8 @@ class Replay:
             elif (tensor := x.variable.value if x.variable else tensors[x.parent or 0]._grad) is None:
                 return self.misfit("whether a tensor has a gradient")
             tensors[number] = tensor
-            if (x.permuted or x.argument is None) and (reason := x.misfit(tensor)) and not is_first:
+            may_misfit = x.permuted or x.argument is None or x.writes_grad
+            if may_misfit and (reason := x.misfit(tensor)) and not is_first:
                 return self.misfit(reason)
         if is_first:
             return tensors
@@ -130,6 +133,7 @@ class Replay:
             for x, tensor in zip(self.staying, self.residents):
                 if reason := x.misfit(tensor):
                     return self.misfit(reason)
+            self.hook_changes = hooks.changes[0]
         for number, x in self.reading_grads:
             if x.grad_before != grad_state(tensors[number]._grad, tensors[number]._observer):
                 return self.misfit("whether a tensor has a gradient")
@@ -155,7 +159,8 @@ class Replay:
     def residents_are_as_seen(self) -> bool:
         buffers, nodes = self.seen
         same_buffers = all(map(is_, map(_BUFFER, self.residents), map(_TARGET, buffers)))
-        return same_buffers and nodes == list(map(_NODE, self.residents))
+        same_hooks = self.hook_changes == hooks.changes[0]
+        return same_buffers and same_hooks and nodes == list(map(_NODE, self.residents))
 
     def is_alone(self, tensors: Sequence[Any]) -> bool:
         return are_alone(map(_BUFFER, tensors), len(tensors), self.compiled.memory)

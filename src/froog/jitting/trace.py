@@ -16,7 +16,7 @@ from froog.core.dispatch import TraceError, using
 from froog.core.tensor import Tensor
 from froog.jitting import lookups, turns
 from froog.jitting.arguments import Arguments, containers_in, counts_by_contents
-from froog.jitting.capture import Capture, Output
+from froog.jitting.capture import Capture, Output, history_of, hooks_of
 from froog.jitting.late import is_late, late
 from froog.jitting.names import line_that_changes
 from froog.jitting.places import Contents, Item, Place, is_plain, same
@@ -88,6 +88,7 @@ class Trace:
             self._settle_state()
             self._write_recipe(result)
             self._write_graph()
+            self._check_hooks()
 
     def _identified(self, function: Any) -> list[Any]:
         """The positions and keywords of the arguments whose identity or exact type the function asks for."""
@@ -280,6 +281,16 @@ class Trace:
         frozen = frozenset([*tracer.constants, *(x.slot for x in staying if self.frozen)])
         self.graph = Graph(list(tracer.nodes), list(tracer.inputs), capture.outputs, updates, frozen)
         self.graph.any_order = results if self.device == "cpu" else 0
+
+    def _check_hooks(self) -> None:
+        """A gradient's hook is traced with the `backward()` that runs it. No program can leave one behind."""
+        hooked = [x for x in self.outside if hooks_of(x.before[1]) != x.hooks]
+        if any(x.argument is None for x in hooked):
+            self.hopeless = f"adds a hook to an outer tensor at {self.line_of(['register_hook'])}"
+        elif not self.capture.backward_passes:
+            history = history_of([x.history for x in self.outputs], self.start)
+            if hooked or any(node.hooks for node in history):
+                self.hopeless = "has a gradient hook, and leaves the backward() that runs it to its caller"
 
     # What the user is told
 

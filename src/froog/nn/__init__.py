@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from froog.functions import spellings
-from froog.nn import functional, init
+from froog.nn import functional, init, utils
 from froog.nn.activation_layers import (
     ELU,
     GELU,
@@ -27,9 +27,10 @@ from froog.nn.activation_layers import (
 )
 from froog.nn.activations import swish
 from froog.nn.attention import MultiheadAttention, TransformerEncoder, TransformerEncoderLayer
-from froog.nn.basic import Dropout, Dropout2d, Embedding, Flatten, Identity, Linear, Unflatten
+from froog.nn.basic import Dropout, Dropout2d, Dropout3d, Embedding, Flatten, Identity, Linear, Unflatten
 from froog.nn.containers import ModuleDict, ModuleList, ParameterDict, ParameterList, Sequential
-from froog.nn.convolution import Conv1d, Conv2d, ConvTranspose1d, ConvTranspose2d
+from froog.nn.convolution import Conv1d, Conv2d, Conv3d, ConvTranspose1d, ConvTranspose2d, ConvTranspose3d
+from froog.nn.ctc import CTCLoss
 from froog.nn.lora import add_lora, merge_lora
 from froog.nn.loss_layers import (
     BCELoss,
@@ -43,21 +44,38 @@ from froog.nn.loss_layers import (
     SmoothL1Loss,
 )
 from froog.nn.module import Module, Parameter
-from froog.nn.normalization import BatchNorm1d, BatchNorm2D, BatchNorm2d, GroupNorm, LayerNorm, RMSNorm
+from froog.nn.normalization import (
+    BatchNorm1d,
+    BatchNorm2D,
+    BatchNorm2d,
+    BatchNorm3d,
+    GroupNorm,
+    InstanceNorm1d,
+    InstanceNorm2d,
+    InstanceNorm3d,
+    LayerNorm,
+    RMSNorm,
+)
+from froog.nn.patches import Fold, PixelShuffle, PixelUnshuffle, Unfold
 from froog.nn.pooling import (
     AdaptiveAvgPool1d,
     AdaptiveAvgPool2d,
+    AdaptiveAvgPool3d,
     AdaptiveMaxPool1d,
     AdaptiveMaxPool2d,
+    AdaptiveMaxPool3d,
     AvgPool1d,
     AvgPool2d,
+    AvgPool3d,
     MaxPool1d,
     MaxPool2d,
+    MaxPool3d,
 )
 from froog.nn.quantization import quantize
 from froog.nn.quantized_weight import QuantizedWeight
 from froog.nn.recurrent import GRU, LSTM, RNN, GRUCell, LSTMCell, RNNCell
 from froog.nn.resizing import Upsample
+from froog.nn.transformer import Transformer, TransformerDecoder, TransformerDecoderLayer
 
 if not TYPE_CHECKING:  # so that type checkers still catch a misspelt name
     __getattr__ = spellings.explain_missing(__name__, "nn")
@@ -65,37 +83,47 @@ if not TYPE_CHECKING:  # so that type checkers still catch a misspelt name
 __all__ = [
     "AdaptiveAvgPool1d",
     "AdaptiveAvgPool2d",
+    "AdaptiveAvgPool3d",
     "AdaptiveMaxPool1d",
     "AdaptiveMaxPool2d",
+    "AdaptiveMaxPool3d",
     "AvgPool1d",
     "AvgPool2d",
+    "AvgPool3d",
     "BCELoss",
     "BCEWithLogitsLoss",
     "BatchNorm1d",
     "BatchNorm2D",
     "BatchNorm2d",
+    "BatchNorm3d",
+    "CTCLoss",
     "Conv1d",
     "Conv2d",
+    "Conv3d",
     "ConvTranspose1d",
     "ConvTranspose2d",
+    "ConvTranspose3d",
     "CrossEntropyLoss",
     "Dropout",
     "Dropout2d",
+    "Dropout3d",
     "ELU",
     "Embedding",
     "Flatten",
+    "Fold",
     "GELU",
     "GLU",
     "GRU",
     "GRUCell",
-    "RNN",
-    "RNNCell",
     "GroupNorm",
     "Hardsigmoid",
     "Hardswish",
     "Hardtanh",
     "HuberLoss",
     "Identity",
+    "InstanceNorm1d",
+    "InstanceNorm2d",
+    "InstanceNorm3d",
     "KLDivLoss",
     "L1Loss",
     "LSTM",
@@ -108,6 +136,7 @@ __all__ = [
     "MSELoss",
     "MaxPool1d",
     "MaxPool2d",
+    "MaxPool3d",
     "Mish",
     "Module",
     "ModuleDict",
@@ -118,8 +147,12 @@ __all__ = [
     "Parameter",
     "ParameterDict",
     "ParameterList",
+    "PixelShuffle",
+    "PixelUnshuffle",
     "QuantizedWeight",
     "RMSNorm",
+    "RNN",
+    "RNNCell",
     "ReLU",
     "ReLU6",
     "SELU",
@@ -130,14 +163,19 @@ __all__ = [
     "Softmax",
     "Softplus",
     "Tanh",
+    "Transformer",
+    "TransformerDecoder",
+    "TransformerDecoderLayer",
     "TransformerEncoder",
     "TransformerEncoderLayer",
     "Unflatten",
+    "Unfold",
     "Upsample",
+    "add_lora",
     "functional",
     "init",
-    "add_lora",
     "merge_lora",
     "quantize",
     "swish",
+    "utils",
 ]

@@ -89,5 +89,5 @@ def expect_shape(name: str, what: str, x: Tensor | None, shape: Shape) -> None:
 
 def expect_spatial(name: str, x: Tensor, rank: int) -> None:
     if x.ndim not in (rank + 1, rank + 2):
-        axes = "L" if rank == 1 else "H, W"
+        axes = ("L", "H, W", "D, H, W")[rank - 1]
         raise ValueError(f"{name}: the input must be (N, C, {axes}) or (C, {axes}), not {x.shape}")

@@ -270,6 +270,13 @@ class MultiheadAttention(Module):
         return self.out_proj(view(mixed, *shape)), weights
 
 
+def chosen_activation(name: str, activation: str | Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
+    if not isinstance(activation, str):
+        return activation
+    one_of(name, "activation", activation, "relu", "gelu")
+    return getattr(activations, activation)
+
+
 class TransformerEncoderLayer(Module):
     """Self-attention, then a two-layer network, on (L, N, d_model); with `batch_first`, N comes first.
 
@@ -297,9 +304,7 @@ class TransformerEncoderLayer(Module):
         self.norm1 = LayerNorm(d_model, layer_norm_eps, bias=bias)
         self.norm2 = LayerNorm(d_model, layer_norm_eps, bias=bias)
         self.dropout, self.norm_first = Dropout(dropout), norm_first
-        if isinstance(activation, str):
-            one_of("TransformerEncoderLayer", "activation", activation, "relu", "gelu")
-        self.activation = getattr(activations, activation) if isinstance(activation, str) else activation
+        self.activation = chosen_activation("TransformerEncoderLayer", activation)
 
     def forward(
         self, src: Any, src_mask: Any = None, src_key_padding_mask: Any = None, is_causal: bool = False

@@ -177,6 +177,14 @@ class Dropout2d(Dropout):
         return dropout2d(x, self.p, self.training)
 
 
+class Dropout3d(Dropout2d):
+    """While training, zeroes whole channels of (N, C, D, H, W).
+
+    >>> nn.Dropout3d(0.5)(froog.ones((1, 3, 4, 8, 8))).shape
+    (1, 3, 4, 8, 8)
+    """
+
+
 class Identity(Module):
     """Returns its input, of any shape.
 

@@ -1,4 +1,4 @@
-"""Convolutions. One-dimensional ones run as images of height 1."""
+"""Convolutions over one, two or three axes."""
 
 from __future__ import annotations
 
@@ -6,11 +6,11 @@ import math
 from typing import Any
 
 from froog.core import primitives as P
-from froog.core import shapes
 from froog.core.shapes import Shape
 from froog.core.tensor import Tensor
 from froog.nn import init
 from froog.nn._checks import Size, expect_shape, expect_spatial, floats, lowered, one_of, sizes, view
+from froog.nn._convolving import Geometry, convolve, convolve_transposed
 from froog.nn.module import Module
 from froog.nn.padding import with_edges
 
@@ -29,14 +29,8 @@ def _pads(name: str, padding: Padding, extent: Shape, kernel: Shape, stride: Sha
     return tuple((total // 2, total - total // 2) for total in totals)
 
 
-def _as_images(x: Tensor, rank: int) -> Tensor:
-    return view(x, *(1,) * (rank + 2 - x.ndim), *x.shape[:-rank], *(1,) * (2 - rank), *x.shape[-rank:])
-
-
-def _geometry(stride: Shape, pads: Any, dilation: Shape, groups: int) -> dict[str, Any]:
-    if len(stride) == 1:
-        stride, pads, dilation = (1, *stride), ((0, 0), *pads), (1, *dilation)
-    return {"stride": stride, "padding": pads, "dilation": dilation, "groups": groups}
+def _as_batch(x: Tensor, rank: int) -> Tensor:
+    return x if x.ndim == rank + 2 else view(x, 1, *x.shape)
 
 
 def _operands(name: str, rank: int, x: Any, weight: Any, bias: Any, groups: int) -> list[Any]:
@@ -50,8 +44,8 @@ def _operands(name: str, rank: int, x: Any, weight: Any, bias: Any, groups: int)
 
 def _finished(name: str, y: Tensor, bias: Tensor | None, x: Tensor, rank: int) -> Tensor:
     expect_shape(name, "the bias", bias, y.shape[1:2])
-    y = y if bias is None else y + view(bias, bias.size, 1, 1)
-    return view(y, *x.shape[: -rank - 1], y.shape[1], *y.shape[-rank:])
+    y = y if bias is None else y + view(bias, bias.size, *(1,) * rank)
+    return y if x.ndim == rank + 2 else view(y, *y.shape[1:])
 
 
 def _conv(
@@ -61,10 +55,8 @@ def _conv(
     x, weight, bias = _operands(name, rank, x, weight, bias, groups)
     stride, dilation = sizes(name, "stride", stride, rank), sizes(name, "dilation", dilation, rank)
     pads = _pads(name, padding, x.shape[-rank:], weight.shape[2:], stride, dilation)
-    images, filters = _as_images(x, rank), _as_images(weight, rank)
-    return _finished(
-        name, P.conv(images, filters, **_geometry(stride, pads, dilation, groups)), bias, x, rank
-    )
+    y = convolve(_as_batch(x, rank), weight, Geometry(stride, pads, dilation), groups)
+    return _finished(name, y, bias, x, rank)
 
 
 def _conv_transpose(
@@ -96,14 +88,12 @@ def _conv_transpose(
     )
     if min(extent) < 1:
         raise ValueError(f"{name}: padding {padding} leaves no output for an input of {x.shape}")
-    images, filters = _as_images(x, rank), _as_images(weight, rank)
-    geometry = _geometry(stride, tuple((pad, pad) for pad in padding), dilation, groups)
-    shape = (images.shape[0], weight.shape[1] * groups, *(1,) * (2 - rank), *extent)
+    batch, geometry = _as_batch(x, rank), Geometry(stride, tuple((pad, pad) for pad in padding), dilation)
     # Output padding of a stride or more adds windows, which the input must fill with zeros.
-    needed, _ = shapes.conv(name, images._filled(0, shape), filters, **geometry)
-    if needed != images.shape:
-        images = P.pad(images, starts=(0,) * 4, steps=(1,) * 4, shape=needed, value=0)
-    return _finished(name, P.conv_input(images, filters, shape=shape, **geometry), bias, x, rank)
+    needed = batch.shape[:2] + geometry.counts(name, extent, weight.shape[2:])
+    if needed != batch.shape:
+        batch = P.pad(batch, starts=(0,) * batch.ndim, steps=(1,) * batch.ndim, shape=needed, value=0)
+    return _finished(name, convolve_transposed(batch, weight, extent, geometry, groups), bias, x, rank)
 
 
 def conv1d(
@@ -140,6 +130,23 @@ def conv2d(
     return _conv(2, x, weight, bias, stride, padding, dilation, groups)
 
 
+def conv3d(
+    x: Any,
+    weight: Any,
+    bias: Any = None,
+    stride: Size = 1,
+    padding: Padding = 0,
+    dilation: Size = 1,
+    groups: int = 1,
+) -> Tensor:
+    """(N, C, D, H, W) by (K, C / groups, T, R, S) gives (N, K, D', H', W'). `padding` may be "same".
+
+    >>> F.conv3d(froog.ones((1, 3, 4, 8, 8)), froog.ones((4, 3, 3, 3, 3))).shape
+    (1, 4, 2, 6, 6)
+    """
+    return _conv(3, x, weight, bias, stride, padding, dilation, groups)
+
+
 def conv_transpose1d(
     x: Any,
     weight: Any,
@@ -174,6 +181,24 @@ def conv_transpose2d(
     (1, 2, 8, 8)
     """
     return _conv_transpose(2, x, weight, bias, stride, padding, output_padding, groups, dilation)
+
+
+def conv_transpose3d(
+    x: Any,
+    weight: Any,
+    bias: Any = None,
+    stride: Size = 1,
+    padding: Size = 0,
+    output_padding: Size = 0,
+    groups: int = 1,
+    dilation: Size = 1,
+) -> Tensor:
+    """(N, C, D, H, W) by (C, K / groups, T, R, S) gives (N, K, D', H', W'): the adjoint of `conv3d`.
+
+    >>> F.conv_transpose3d(froog.ones((1, 3, 2, 4, 4)), froog.ones((3, 2, 2, 2, 2)), stride=2).shape
+    (1, 2, 4, 8, 8)
+    """
+    return _conv_transpose(3, x, weight, bias, stride, padding, output_padding, groups, dilation)
 
 
 class _Conv(Module):
@@ -238,6 +263,16 @@ class Conv2d(_Conv):
     """
 
 
+class Conv3d(_Conv):
+    """Maps (N, in_channels, D, H, W) to (N, out_channels, D', H', W').
+
+    >>> nn.Conv3d(1, 8, 3, padding=1)(froog.ones((2, 1, 4, 5, 6))).shape
+    (2, 8, 4, 5, 6)
+    """
+
+    _rank = 3
+
+
 class _ConvTranspose(_Conv):
     _transposed = True
 
@@ -277,3 +312,13 @@ class ConvTranspose2d(_ConvTranspose):
     >>> nn.ConvTranspose2d(3, 8, 4, stride=2, padding=1)(froog.ones((2, 3, 5, 5))).shape
     (2, 8, 10, 10)
     """
+
+
+class ConvTranspose3d(_ConvTranspose):
+    """Maps (N, in_channels, D, H, W) to (N, out_channels, D', H', W'), about `stride` times as large.
+
+    >>> nn.ConvTranspose3d(3, 8, 2, stride=2)(froog.ones((2, 3, 2, 3, 4))).shape
+    (2, 8, 4, 6, 8)
+    """
+
+    _rank = 3

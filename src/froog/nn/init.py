@@ -71,9 +71,8 @@ def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
     1.0
     """
     slope = 0.01 if param is None else param
-    gains = dict.fromkeys(
-        ("linear", "conv1d", "conv2d", "conv_transpose1d", "conv_transpose2d", "sigmoid"), 1.0
-    )
+    gains = dict.fromkeys(("linear", "sigmoid"), 1.0)
+    gains.update({f"{kind}{rank}d": 1.0 for kind in ("conv", "conv_transpose") for rank in (1, 2, 3)})
     gains.update(tanh=5 / 3, relu=math.sqrt(2), leaky_relu=math.sqrt(2 / (1 + slope**2)), selu=0.75)
     one_of("calculate_gain", "nonlinearity", nonlinearity, *gains)
     return gains[nonlinearity]

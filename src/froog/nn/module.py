@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar
@@ -10,8 +11,9 @@ from froog.core import devices, dtypes
 from froog.core.dispatch import context
 from froog.core.tensor import Tensor
 from froog.functions import spellings
+from froog.functions.hooks import Handle
 from froog.jitting.watched import Watched
-from froog.nn import _loading
+from froog.nn import _hooks, _loading
 
 __all__ = ["Module", "Parameter"]
 
@@ -45,6 +47,13 @@ class Module(Watched):
 
     training = True
     _buffer_names: Mapping[str, bool] = {}  # whether each is saved; replaced, never changed in place
+    _hooks: tuple[_hooks.Hook, ...] = ()
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        """Each of froog's own layers takes `device=` and `dtype=`."""
+        super().__init_subclass__(**options)
+        if cls.__module__.startswith("froog.nn.") and "__init__" in vars(cls):
+            cls.__init__ = _taking_device_and_dtype(cls.__init__)  # type: ignore[method-assign]
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         """Compute the module's output. Subclasses write this; callers call the module itself."""
@@ -52,7 +61,7 @@ class Module(Watched):
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         context.mode.touch(self, "attributes")
-        return self.forward(*args, **kwargs)
+        return _hooks.call(self, args, kwargs) if self._hooks else self.forward(*args, **kwargs)
 
     def register_buffer(self, name: str, tensor: Any, persistent: bool = True) -> None:
         """Add a tensor that moves with the module, and is saved if `persistent`, but is not trained."""
@@ -66,6 +75,37 @@ class Module(Watched):
     def add_module(self, name: str, module: Module) -> None:
         """The same as assigning `module` to the attribute `name`."""
         setattr(self, name, module)
+
+    # Hooks
+
+    def register_forward_pre_hook(
+        self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
+    ) -> Handle:
+        """Call `hook(module, args)` before each `forward`. It may return other arguments.
+
+        With `with_kwargs`, it is `hook(module, args, kwargs)`, and may return both.
+        """
+        return _hooks.register(self, _hooks.BEFORE, hook, prepend, with_kwargs)
+
+    def register_forward_hook(
+        self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
+    ) -> Handle:
+        """Call `hook(module, args, output)` after each `forward`. It may return another output.
+
+        With `with_kwargs`, it is `hook(module, args, kwargs, output)`. The result has `remove()`.
+        """
+        return _hooks.register(self, _hooks.AFTER, hook, prepend, with_kwargs)
+
+    def register_full_backward_pre_hook(self, hook: Callable[..., Any], prepend: bool = False) -> Handle:
+        """Call `hook(module, grad_output)` with a tuple of the outputs' gradients. It may return others."""
+        return _hooks.register(self, _hooks.BEFORE_BACKWARD, hook, prepend)
+
+    def register_full_backward_hook(self, hook: Callable[..., Any], prepend: bool = False) -> Handle:
+        """Call `hook(module, grad_input, grad_output)` with the gradients of the arguments and the outputs.
+
+        Both are tuples, with None where there is no gradient. It may return another `grad_input`.
+        """
+        return _hooks.register(self, _hooks.AFTER_BACKWARD, hook, prepend)
 
     # Walking the tree
 
@@ -232,6 +272,21 @@ class Module(Watched):
 
 
 spellings.explain_absent(Module, "model")
+
+
+def _taking_device_and_dtype(build: Callable[..., None]) -> Callable[..., None]:
+    if "dtype" in build.__code__.co_varnames[: build.__code__.co_argcount]:
+        return build
+
+    @functools.wraps(build)
+    def __init__(
+        self: Module, *args: Any, device: str | None = None, dtype: Any = None, **kwargs: Any
+    ) -> None:
+        build(self, *args, **kwargs)
+        if device is not None or dtype is not None:
+            Module.to(self, device, dtype)
+
+    return __init__
 
 
 def _is_default(value: Any, default: Any) -> bool:

@@ -14,7 +14,7 @@ from froog.core.shapes import Shape
 from froog.core.tensor import Tensor
 from froog.functions.arguments import one_axis, wide
 from froog.nn import init
-from froog.nn._checks import Size, expect_shape, floats, narrowed, view
+from froog.nn._checks import Size, expect_shape, expect_spatial, floats, narrowed, view
 from froog.nn.module import Module
 
 
@@ -77,11 +77,49 @@ def batch_norm(
     if count == 0:  # such as a rank's share of a short last batch; it leaves the statistics alone
         return (x * weight + bias).astype(source.dtype)
     y, mean, variance = norms.normalize(x, weight, bias, axes=(0, *range(2, x.ndim)), eps=float(eps))
+    _track(running_mean, running_var, mean, variance, count, momentum)
+    return y.astype(source.dtype)
+
+
+def instance_norm(
+    x: Any,
+    running_mean: Any = None,
+    running_var: Any = None,
+    weight: Any = None,
+    bias: Any = None,
+    use_input_stats: bool = True,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> Tensor:
+    """Normalise each channel of each example in (N, C, ...). Any running statistics, (C,), are updated.
+
+    >>> F.instance_norm(froog.Tensor([[[2, 6], [0, 2]]]), eps=0).tolist()
+    [[[-1.0, 1.0], [-1.0, 1.0]]]
+    """
+    if not use_input_stats:
+        return batch_norm(x, running_mean, running_var, weight, bias, eps=eps)
+    (source,) = floats("instance_norm", x)
+    x, channels, count = wide(source), source.shape[1:2], math.prod(source.shape[2:])
+    if count < 2:
+        raise ValueError(
+            f"instance_norm: the input must be (N, C, ...) with several values in a channel, not {x.shape}"
+        )
+    for running in running_mean, running_var:
+        expect_shape("instance_norm", f"for an input of {x.shape}, running statistics", running, channels)
+    weight, bias = _affine("instance_norm", x, weight, bias, channels, (1, *channels) + (1,) * (x.ndim - 2))
+    y, mean, variance = norms.normalize(x, weight, bias, axes=tuple(range(2, x.ndim)), eps=float(eps))
+    if x.shape[0] and (running_mean is not None or running_var is not None):
+        _track(running_mean, running_var, norms.mean(mean, (0,)), norms.mean(variance, (0,)), count, momentum)
+    return y.astype(source.dtype)
+
+
+def _track(
+    running_mean: Any, running_var: Any, mean: Tensor, variance: Tensor, count: int, momentum: Any
+) -> None:
     with using(recording=False):
         for running, seen in (running_mean, mean), (running_var, variance * (count / (count - 1))):
             if running is not None:
-                running.assign(wide(running) * (1 - momentum) + view(seen, *channels) * momentum)
-    return y.astype(source.dtype)
+                running.assign(wide(running) * (1 - momentum) + view(seen, *running.shape) * momentum)
 
 
 def _last_axes(name: str, x: Tensor, normalized_shape: Size) -> tuple[Shape, Shape, Shape]:
@@ -239,6 +277,16 @@ class BatchNorm2d(_BatchNorm):
     """
 
 
+class BatchNorm3d(_BatchNorm):
+    """Normalises each channel of (N, C, D, H, W) over the batch; after `eval()`, by its running statistics.
+
+    >>> nn.BatchNorm3d(3)(froog.ones((1, 3, 4, 8, 8))).shape
+    (1, 3, 4, 8, 8)
+    """
+
+    _ranks = (5,)
+
+
 class BatchNorm2D(_BatchNorm):
     """froog 0.5's batch norm for (N, size, H, W). It starts in inference mode.
 
@@ -250,6 +298,58 @@ class BatchNorm2D(_BatchNorm):
         super().__init__(size, eps)
         self.size, self.training = size, False
         self.register_buffer("num_batches_tracked", np.zeros(1, np.int64))  # 0.5 programs write .data[:]
+
+
+class _InstanceNorm(_BatchNorm):
+    _rank = 2
+
+    def __init__(
+        self,
+        num_features: int,
+        eps: float = 1e-5,
+        momentum: float | None = 0.1,
+        affine: bool = False,
+        track_running_stats: bool = False,
+    ) -> None:
+        super().__init__(num_features, eps, momentum, affine, track_running_stats)
+
+    def forward(self, x: Any) -> Tensor:
+        (x,) = floats(type(self).__name__, x)
+        expect_spatial(type(self).__name__, x, self._rank)
+        batch = x if x.ndim == self._rank + 2 else view(x, 1, *x.shape)
+        state = self.running_mean, self.running_var, self.weight, self.bias
+        uses_input = self.training or not self.track_running_stats
+        return view(instance_norm(batch, *state, uses_input, self.momentum or 0, self.eps), *x.shape)
+
+
+class InstanceNorm1d(_InstanceNorm):
+    """Normalises each channel of each example in (N, C, L).
+
+    >>> nn.InstanceNorm1d(3)(froog.ones((2, 3, 4))).shape
+    (2, 3, 4)
+    """
+
+    _rank = 1
+
+
+class InstanceNorm2d(_InstanceNorm):
+    """Normalises each channel of each example in (N, C, H, W).
+
+    >>> nn.InstanceNorm2d(3)(froog.ones((2, 3, 4, 4))).shape
+    (2, 3, 4, 4)
+    """
+
+    _rank = 2
+
+
+class InstanceNorm3d(_InstanceNorm):
+    """Normalises each channel of each example in (N, C, D, H, W).
+
+    >>> nn.InstanceNorm3d(3)(froog.ones((2, 3, 4, 4, 4))).shape
+    (2, 3, 4, 4, 4)
+    """
+
+    _rank = 3
 
 
 class LayerNorm(Module):

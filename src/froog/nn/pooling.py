@@ -1,4 +1,4 @@
-"""Pooling, over the last one or two axes."""
+"""Pooling, over the last one, two or three axes."""
 
 from __future__ import annotations
 
@@ -98,6 +98,22 @@ def max_pool2d(
     return _max_pool(2, x, kernel_size, stride, padding, dilation, ceil_mode)
 
 
+def max_pool3d(
+    x: Any,
+    kernel_size: Size,
+    stride: Size | None = None,
+    padding: Size = 0,
+    dilation: Size = 1,
+    ceil_mode: bool = False,
+) -> Tensor:
+    """The largest value in each window: (N, C, D, H, W) to (N, C, D', H', W').
+
+    >>> F.max_pool3d(froog.ones((1, 3, 4, 8, 8)), 2).shape
+    (1, 3, 2, 4, 4)
+    """
+    return _max_pool(3, x, kernel_size, stride, padding, dilation, ceil_mode)
+
+
 def avg_pool1d(
     x: Any,
     kernel_size: Size,
@@ -128,6 +144,22 @@ def avg_pool2d(
     (1, 3, 4, 4)
     """
     return _avg_pool(2, x, kernel_size, stride, padding, ceil_mode, count_include_pad)
+
+
+def avg_pool3d(
+    x: Any,
+    kernel_size: Size,
+    stride: Size | None = None,
+    padding: Size = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+) -> Tensor:
+    """The mean of each window: (N, C, D, H, W) to (N, C, D', H', W').
+
+    >>> F.avg_pool3d(froog.ones((1, 3, 4, 8, 8)), 2).shape
+    (1, 3, 2, 4, 4)
+    """
+    return _avg_pool(3, x, kernel_size, stride, padding, ceil_mode, count_include_pad)
 
 
 def _adaptive(name: str, rank: int, x: Any, output_size: Any, largest: bool) -> Tensor:
@@ -181,6 +213,15 @@ def adaptive_avg_pool2d(x: Any, output_size: Any) -> Tensor:
     return _adaptive("adaptive_avg_pool2d", 2, x, output_size, False)
 
 
+def adaptive_avg_pool3d(x: Any, output_size: Any) -> Tensor:
+    """Means that take (N, C, D, H, W) to (N, C, *output_size). None keeps a size.
+
+    >>> F.adaptive_avg_pool3d(froog.ones((1, 3, 4, 8, 8)), 1).shape
+    (1, 3, 1, 1, 1)
+    """
+    return _adaptive("adaptive_avg_pool3d", 3, x, output_size, False)
+
+
 def adaptive_max_pool1d(x: Any, output_size: Any) -> Tensor:
     """Maxima that take (N, C, L) to (N, C, output_size).
 
@@ -197,6 +238,15 @@ def adaptive_max_pool2d(x: Any, output_size: Any) -> Tensor:
     (1, 3, 2, 3)
     """
     return _adaptive("adaptive_max_pool2d", 2, x, output_size, True)
+
+
+def adaptive_max_pool3d(x: Any, output_size: Any) -> Tensor:
+    """Maxima that take (N, C, D, H, W) to (N, C, *output_size). None keeps a size.
+
+    >>> F.adaptive_max_pool3d(froog.ones((1, 3, 4, 8, 8)), 1).shape
+    (1, 3, 1, 1, 1)
+    """
+    return _adaptive("adaptive_max_pool3d", 3, x, output_size, True)
 
 
 class _MaxPool(Module):
@@ -268,6 +318,16 @@ class MaxPool2d(_MaxPool):
     """
 
 
+class MaxPool3d(_MaxPool):
+    """The largest value of each window: (N, C, D, H, W) to (N, C, D', H', W').
+
+    >>> nn.MaxPool3d(2)(froog.ones((1, 3, 4, 8, 8))).shape
+    (1, 3, 2, 4, 4)
+    """
+
+    _rank = 3
+
+
 class AvgPool1d(_AvgPool):
     """The mean of each window: (N, C, L) to (N, C, L').
 
@@ -284,6 +344,16 @@ class AvgPool2d(_AvgPool):
     >>> nn.AvgPool2d(2)(froog.ones((1, 3, 8, 8))).shape
     (1, 3, 4, 4)
     """
+
+
+class AvgPool3d(_AvgPool):
+    """The mean of each window: (N, C, D, H, W) to (N, C, D', H', W').
+
+    >>> nn.AvgPool3d(2)(froog.ones((1, 3, 4, 8, 8))).shape
+    (1, 3, 2, 4, 4)
+    """
+
+    _rank = 3
 
 
 class AdaptiveMaxPool1d(_AdaptivePool):
@@ -307,6 +377,17 @@ class AdaptiveMaxPool2d(_AdaptivePool):
     _largest = True
 
 
+class AdaptiveMaxPool3d(_AdaptivePool):
+    """The largest value of each window: (N, C, D, H, W) to (N, C, *output_size).
+
+    >>> nn.AdaptiveMaxPool3d(2)(froog.ones((1, 3, 4, 8, 8))).shape
+    (1, 3, 2, 2, 2)
+    """
+
+    _rank = 3
+    _largest = True
+
+
 class AdaptiveAvgPool1d(_AdaptivePool):
     """The mean of each window: (N, C, L) to (N, C, output_size).
 
@@ -323,3 +404,13 @@ class AdaptiveAvgPool2d(_AdaptivePool):
     >>> nn.AdaptiveAvgPool2d(2)(froog.ones((1, 3, 8, 8))).shape
     (1, 3, 2, 2)
     """
+
+
+class AdaptiveAvgPool3d(_AdaptivePool):
+    """The mean of each window: (N, C, D, H, W) to (N, C, *output_size).
+
+    >>> nn.AdaptiveAvgPool3d(2)(froog.ones((1, 3, 4, 8, 8))).shape
+    (1, 3, 2, 2, 2)
+    """
+
+    _rank = 3

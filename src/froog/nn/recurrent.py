@@ -9,10 +9,11 @@ from froog.core import dtypes
 from froog.core import primitives as P
 from froog.core.tensor import Tensor
 from froog.functions.manipulation import split
-from froog.nn import init
+from froog.nn import _lengths, init
 from froog.nn._checks import expect_shape, floats, probability, view
 from froog.nn.basic import dropout, linear
 from froog.nn.module import Module
+from froog.nn.utils.rnn import PackedSequence
 from froog.transforms.control import scan
 
 State = list[Tensor]  # h, and for an LSTM c
@@ -40,23 +41,36 @@ def _relu(from_input: Tensor, from_state: Tensor, state: State) -> State:
 
 
 def _sweep(
-    x: Tensor, w_ih: Tensor, w_hh: Tensor, *rest: Tensor, advance: Advance, parts: int, reverse: bool
+    x: Tensor,
+    w_ih: Tensor,
+    w_hh: Tensor,
+    *rest: Tensor,
+    advance: Advance,
+    parts: int,
+    masked: bool,
+    reverse: bool,
 ) -> State:
     """One layer in one direction over (L, N, features), which gives all h and then the last state.
 
-    `rest` is the `parts` of the first state, and both biases if there are any.
+    `rest` is the `parts` of the first state, both biases if there are any and, if `masked`, the steps that
+    count, (L, N, 1). At the others the state stays as it is.
     """
+    rest, running = (rest[:-1], rest[-1]) if masked else (rest, None)
     state, (b_ih, b_hh) = rest[:parts], rest[parts:] or (None, None)
     if b_ih is not None and advance is not _gru:  # only their sum counts, so the loop needs neither
         b_ih, b_hh = b_ih + b_hh, None
     from_inputs = linear(x, w_ih, b_ih)  # one product for all steps
     dtype = dtypes.promote(from_inputs.dtype, state[0].dtype)
 
-    def step(state: State, from_input: Tensor) -> tuple[State, Tensor]:
-        state = [part.astype(dtype) for part in advance(from_input, linear(state[0], w_hh, b_hh), state)]
-        return state, state[0]
+    def step(old: State, given: tuple[Tensor, Tensor | None]) -> tuple[State, Tensor]:
+        from_input, counts = given
+        new = [part.astype(dtype) for part in advance(from_input, linear(old[0], w_hh, b_hh), old)]
+        new = new if counts is None else [P.where(counts, *choices) for choices in zip(new, old)]
+        return new, new[0]
 
-    last, outputs = scan(step, [part.astype(dtype) for part in state], from_inputs, reverse=reverse)
+    last, outputs = scan(
+        step, [part.astype(dtype) for part in state], (from_inputs, running), reverse=reverse
+    )
     return [outputs, *last]
 
 
@@ -80,12 +94,12 @@ class _Recurrent(Module):
     def _project(self, x: Tensor, side: str, suffix: str) -> Tensor:
         return linear(x, getattr(self, f"weight_{side}{suffix}"), getattr(self, f"bias_{side}{suffix}"))
 
-    def _input(self, x: Any, ranks: tuple[int, int]) -> Tensor:
+    def _input(self, x: Any, ranks: tuple[int, ...]) -> Tensor:
         name = type(self).__name__
         (x,) = floats(name, x)
         if x.ndim not in ranks or x.shape[-1] != self.input_size:
             raise ValueError(
-                f"{name}: the input must have {ranks[0]} or {ranks[1]} axes, the last of size "
+                f"{name}: the input must have {' or '.join(map(str, ranks))} axes, the last of size "
                 f"{self.input_size}, not shape {x.shape}"
             )
         return x
@@ -141,19 +155,30 @@ class _Stack(_Recurrent):
     def _suffixes(self, layer: int) -> list[str]:
         return [f"_l{layer}", f"_l{layer}_reverse"][: 1 + self.bidirectional]
 
-    def _scan(self, x: Tensor, state: State, suffix: str) -> tuple[Tensor, State]:
+    def _scan(self, x: Tensor, state: State, suffix: str, running: Tensor | None) -> tuple[Tensor, State]:
         from froog.backends.whole import run_whole  # the compiler loads on first use
 
         weights = [getattr(self, f"weight_{side}{suffix}") for side in ("ih", "hh")]
         biases = [b for side in ("ih", "hh") if (b := getattr(self, f"bias_{side}{suffix}")) is not None]
         options = {"advance": self._advance, "parts": len(state), "reverse": suffix.endswith("reverse")}
-        outputs, *last = run_whole(_sweep, x, *weights, *state, *biases, **options)
+        masks = [] if running is None else [running]
+        outputs, *last = run_whole(
+            _sweep, x, *weights, *state, *biases, *masks, masked=bool(masks), **options
+        )
         return outputs, last
 
-    def forward(self, x: Any, hx: Any = None) -> tuple[Tensor, Any]:
-        x = self._input(x, (2, 3))
+    def forward(self, x: Any, hx: Any = None) -> tuple[Any, Any]:
+        if not isinstance(x, PackedSequence):
+            return self._run(self._input(x, (2, 3)), hx, self.batch_first, None)
+        padded = self._input(x._padded, (3,))
+        running = _lengths.within(x._lengths, padded)
+        padded = P.where(running, padded, padded._scalar(0))  # a NaN in the padding would reach the gradients
+        output, state = self._run(padded, hx, False, running)
+        return x._holding(output), state
+
+    def _run(self, x: Tensor, hx: Any, batch_first: bool, running: Tensor | None) -> tuple[Tensor, Any]:
         batched = x.ndim == 3
-        swapped = batched and self.batch_first
+        swapped = batched and batch_first
         x = P.permute(x, axes=(1, 0, 2)) if swapped else x
         length, batch, count = (
             x.shape[0],
@@ -168,7 +193,7 @@ class _Stack(_Recurrent):
         x, finals = view(x, length, batch, self.input_size), []
         for layer in range(self.num_layers):
             x = dropout(x, self.dropout, self.training) if layer else x
-            scans = [self._scan(x, list(next(starts)), suffix) for suffix in self._suffixes(layer)]
+            scans = [self._scan(x, list(next(starts)), suffix, running) for suffix in self._suffixes(layer)]
             x = P.concat(*(output for output, _ in scans), axis=2) if self.bidirectional else scans[0][0]
             finals += [state for _, state in scans]
         x = P.permute(x, axes=(1, 0, 2)) if swapped else x if batched else view(x, length, x.shape[2])

@@ -11,7 +11,7 @@ import froog
 from froog.core.shapes import Shape
 from froog.core.tensor import Tensor
 from froog.functions.arguments import wide
-from froog.onnx.operators.sampling import interpolated_parts
+from froog.nn.sampling import interpolated_parts
 from froog.onnx.operators.table import one_of, operator
 from froog.onnx.values import Array, checked_shape, like
 

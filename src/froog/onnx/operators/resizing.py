@@ -12,6 +12,7 @@ from froog.core import dtypes
 from froog.core.shapes import Shape
 from froog.core.tensor import Tensor
 from froog.functions.arguments import listed_axes, wide
+from froog.nn.resizing import mixed
 from froog.onnx.operators.table import choose, one_of, operator
 from froog.onnx.values import Array, along, checked_shape, like
 
@@ -21,12 +22,6 @@ _ROUNDINGS = {
     "floor": np.floor,
     "ceil": np.ceil,
 }
-
-
-def cubic(distance: Any, a: float, where: Any) -> Any:
-    """Keys' cubic kernel, for distances of 0 to 2. `where` is NumPy's or froog's."""
-    near = ((a + 2) * distance - (a + 3)) * distance * distance + 1
-    return where(distance <= 1, near, a * (((distance - 5) * distance + 8) * distance - 4))
 
 
 def _sources(mode: str, old: int, new: int, scale: float, roi: tuple[float, float]) -> Array:
@@ -44,20 +39,6 @@ def _sources(mode: str, old: int, new: int, scale: float, roi: tuple[float, floa
         "tf_crop_and_resize": (start + (share if new > 1 else cells + 0.5) * (end - start)) * (old - 1),
     }
     return choose("coordinate_transformation_mode", mode, places)
-
-
-def _mixed(x: Tensor, axis: int, at: Array, cubic_a: float | None, stretch: float, exclude: bool) -> Tensor:
-    """`stretch` widens the kernel, against aliasing. With `exclude`, cells beyond the edge do not count."""
-    radius, size = 1 if cubic_a is None else 2, x.shape[axis]
-    reach = math.ceil(radius * stretch)
-    cells = np.floor(at).astype(np.int64) + np.arange(1 - reach, reach + 1)[:, None]
-    distance = np.minimum(np.abs(cells - at) / stretch, radius)
-    weights = 1 - distance if cubic_a is None else cubic(distance, cubic_a, np.where)
-    if exclude:
-        weights = weights * ((cells >= 0) & (cells < size))
-    weights = weights / np.where(weights.sum(0) == 0, 1, weights.sum(0))
-    taps = froog.take(x, cells.clip(0, size - 1), axis)  # `axis` has become (taps, cells)
-    return froog.sum(taps * like(x, weights.reshape(weights.shape + (1,) * (x.ndim - 1 - axis))), axis)
 
 
 def _sizes_and_scales(
@@ -109,9 +90,7 @@ def resize(
             y = froog.take(y, cells.astype(np.int64), axis)
         else:
             stretch = max(1 / factor, 1) if antialias else 1
-            y = _mixed(
-                y, axis, at, cubic_coeff_a if mode == "cubic" else None, stretch, bool(exclude_outside)
-            )
+            y = mixed(y, axis, at, cubic_coeff_a if mode == "cubic" else None, stretch, bool(exclude_outside))
         if crops:
             outside = outside | along((at < 0) | (at > length - 1), axis, x.ndim)
     if outside.any():
