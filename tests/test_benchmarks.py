@@ -34,3 +34,9 @@ def test_a_missing_peer_and_a_wrong_one_are_reported_and_the_rest_go_on(tmp_path
     assert "wrong result" in found["matmul-tall"]["jax"]["failure"]
     for results in found.values():
         assert len(results["froog"]["rounds"]) == 2 and results["froog"]["error"] < 1e-3
+
+
+def test_the_science_workloads_agree_with_pytorch():
+    need("torch")
+    command = [sys.executable, "-m", "benchmarks.science", "--only=gp", "--sizes=100", "--rounds=1"]
+    assert "×" in subprocess.check_output(command, cwd=Path(__file__).parents[1], encoding="utf-8")

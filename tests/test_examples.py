@@ -74,3 +74,15 @@ def test_onnx_finetune(example):
     output = example("onnx_finetune", "--steps", "8")
     first, last = map(float, re.findall(r"\d\.\d+", output))
     assert last < first / 2 and re.findall(r"(\w+): ", output) == ["billing", "bug"]
+
+
+def test_gaussian_process(example, tmp_path):
+    need("matplotlib")
+    noise = float(re.search(r"noise ([\d.]+)", example("gaussian_process"))[1])
+    assert 0.15 < noise < 0.25 and (tmp_path / "gaussian_process.png").stat().st_size > 10_000
+
+
+def test_vae(example, tmp_path):
+    need("matplotlib")
+    first, *_, last = map(float, re.findall(r"loss ([\d.]+)", example("vae", "--epochs", "5")))
+    assert last < 190 < first and (tmp_path / "vae.png").stat().st_size > 10_000

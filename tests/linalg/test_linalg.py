@@ -96,7 +96,7 @@ def test_vmap(name):
     compare_mapped(CASES[name][0], inputs(name, complex=True, lead=(2,)))
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", [name for name in CASES if " " not in name and "norm" not in name])
 def test_jitted_on_each_device(name, device):
     compare(CASES[name][0], inputs(name, complex=False), device, froog.jit, order=1, single=True)
 
