@@ -99,15 +99,16 @@ def load(
 def _read(checkpoint: Checkpoint, name: str | None, dtype: Any, bits: int | None) -> Any:
     if gguf_file.is_gguf(checkpoint.path):
         return from_gguf.decoder(checkpoint.path, dtype, bits)
-    description = json.loads(checkpoint.metadata().get(_DESCRIPTION_KEY, "{}"))
-    config = {} if description else checkpoint.config()
+    is_ours = _DESCRIPTION_KEY in (metadata := checkpoint.metadata())
+    description = json.loads(metadata[_DESCRIPTION_KEY]) if is_ours else {}
+    config = {} if is_ours else checkpoint.config()
     _check_architecture(config)
     model: Any
     if config.get("model_type") in configs.MODEL_TYPES:
         model = from_transformers.decoder(checkpoint, config, dtype, bits)
     else:
         state = checkpoint.tensors()
-        if description:
+        if is_ours:
             model = _from_description(description, state)
         else:
             with nn.init._skipped():
