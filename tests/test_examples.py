@@ -52,6 +52,12 @@ def test_neural_ode(example):
     assert last < first / 2.5
 
 
+def test_physics_informed(example, tmp_path):
+    need("matplotlib")
+    assert float(re.search(r"largest error ([\d.]+)", example("physics_informed"))[1]) < 0.02
+    assert (tmp_path / "physics_informed.png").stat().st_size > 10_000
+
+
 def test_sentence_embeddings(example):
     need("tokenizers")
     best = example("sentence_embeddings").splitlines()[0]
