@@ -11,7 +11,6 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
 
 from benchmarks import machine, timing
 
@@ -46,8 +45,13 @@ def inputs_for(kind, batch):
     return {"pixel_values": torch.randn(batch, 3, 224, 224).to(memory_format=torch.channels_last)}, labels
 
 
+def processor_seconds():
+    """Of this process and the C compilers that it has run."""
+    return sum(os.times()[:4])
+
+
 def measure(name, task, args):
-    """Each side's first call and steady call, in seconds. A training call is forward and backward."""
+    """Each side's processor time for its first call, and its time for a later one (forward and backward)."""
     import torch
     import transformers
 
@@ -74,9 +78,9 @@ def measure(name, task, args):
     calls, first = {}, {}
     for side in args.sides:
         run = model if side == "eager" else torch.compile(model, backend=side, dynamic=False)
-        start = time.perf_counter()
+        start = processor_seconds()
         error = (call(run) - expected).norm() / expected.norm().clamp(min=1e-6)
-        calls[side], first[side] = lambda run=run: call(run), time.perf_counter() - start
+        calls[side], first[side] = lambda run=run: call(run), processor_seconds() - start
         if not error <= tolerance:
             sys.exit(f"{name}, {task}: {side} is off by {error:.2g}")
     return first, dict(zip(calls, timing.in_turns(list(calls.values()), args.rounds, args.seconds)))
@@ -86,9 +90,11 @@ def in_process_of_its_own(name, task, args):
     options = [f"--{option}={getattr(args, option)}" for option in ("device", "rounds", "seconds")]
     command = [sys.executable, "-m", "benchmarks.torch_compile", name, "--tasks", task, "--worker", *options]
     with tempfile.TemporaryDirectory() as folder:
-        caches = {} if args.warm else dict.fromkeys(["FROOG_CACHE", "TORCHINDUCTOR_CACHE_DIR"], folder)
+        # In one process, so that all of Inductor's work is counted.
+        settings = {"TORCHINDUCTOR_COMPILE_THREADS": "1"}
+        settings |= {} if args.warm else dict.fromkeys(["FROOG_CACHE", "TORCHINDUCTOR_CACHE_DIR"], folder)
         output = subprocess.check_output(
-            [*command, "--sides", *args.sides], cwd=machine.ROOT, env=os.environ | caches
+            [*command, "--sides", *args.sides], cwd=machine.ROOT, env=os.environ | settings
         )
     return json.loads(output.splitlines()[-1])
 

@@ -62,7 +62,7 @@ def members(kind: type, described: set[int]) -> Iterator[str]:
     inherited = {name for base in bases[1:] if id(base) in described for name in dir(base)}
     functions = []
     for name in sorted({name for base in bases for name in vars(base) if name[0] != "_"} - inherited):
-        raw, value = inspect.getattr_static(kind, name), getattr(kind, name)
+        raw, value = inspect.getattr_static(kind, name), getattr(kind, name, None)
         if id(raw) in described:
             functions.append(f"`{name}`")
         elif isinstance(raw, property) or inspect.isroutine(value):
