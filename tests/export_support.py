@@ -65,7 +65,7 @@ def compile_c(*arguments, compiler="cc"):
     if not shutil.which(compiler):
         missing(f"{compiler} is not installed")
     done = subprocess.run([compiler, *STRICT, *map(str, arguments), "-lm"], capture_output=True, text=True)
-    assert (done.returncode, done.stderr[:3000]) == (0, "")
+    assert (done.returncode, done.stderr) == (0, ""), done.stderr[:3000]
 
 
 def built(source, *flags, compiler="cc"):

@@ -98,7 +98,10 @@ static void *worker(void *number) {
 
 // A forked child has none of the threads, and perhaps a lock that one of them held.
 static void forget_threads(void) {
-  pool.started = 0, pool.working = 0, pool.sleeping = 0, pool.round = 0;
+  pool.started = 0;
+  pool.working = 0;
+  pool.sleeping = 0;
+  pool.round = 0;
   start_team = 0;
   pthread_mutex_init(&in_use, 0);
   pthread_mutex_init(&bed, 0);
