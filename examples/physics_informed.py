@@ -9,7 +9,7 @@ import froog
 from froog import nn, optim
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("--steps", type=int, default=15, help="of up to 50 iterations each")
+parser.add_argument("--steps", type=int, default=40, help="of up to 50 iterations each")
 parser.add_argument("--plot", default="physics_informed.png")
 args = parser.parse_args()
 
