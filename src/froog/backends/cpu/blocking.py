@@ -125,16 +125,17 @@ def _share(panels: int, usual: int, team: int) -> int:
     return blocks(panels, team * max(1, round(panels / (usual * team))))
 
 
-def _deep_blocks(batches: int, rows: int, columns: int, width: int) -> tuple[int, int]:
+def _deep_blocks(batches: int, rows: int, columns: int, width: int, turns_right: bool) -> tuple[int, int]:
     """The rows and columns of a block that fetches both operands anew for each piece of the depth.
 
     Large blocks fetch the least for their work, and many small ones leave no thread idle.
     """
     team = threads.count()
+    right = 48 if turns_right else 16  # a block's share of the right operand costs as much as so many rows
 
     def cost(block: tuple[int, int]) -> float:
         tasks = batches * blocks(rows, block[0]) * blocks(columns, block[1])
-        return (blocks(tasks, team) + 0.25 * (team > 1)) * (block[0] + 16) * (block[1] + 16)
+        return (blocks(tasks, team) + 0.25 * (team > 1)) * (block[0] + right) * (block[1] + 16)
 
     heights = {_even_block(rows, MOST_UNPACKED_ROWS // n, _TILE_ROWS) for n in (1, 2, 3, 4, 6, 8)}
     widths = {_even_block(columns, 64 * n, width) for n in (1, 2, 3, 4)}
@@ -148,7 +149,8 @@ def matmul(call: Call, dtype: DType) -> Arguments:
     deepest = _TURNED_DEPTH if is_transposed else _DEPTH
     is_deep = rows >= 64 and depth > (_DEPTH // 2 if is_transposed else _DEPTH)
     if is_deep or rows > MOST_UNPACKED_ROWS and not packed:
-        (row_block, column_block), bands = _deep_blocks(batches, rows, columns, width), 1
+        turns_right = not packed and b.strides[3] != 1
+        (row_block, column_block), bands = _deep_blocks(batches, rows, columns, width, turns_right), 1
         deepest = _TURNED_DEPTH if is_transposed else _DEPTH // 2
     elif packed:
         run = 2 * deepest if is_transposed else deepest  # the next piece is fetched beside this one
