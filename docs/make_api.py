@@ -16,7 +16,7 @@ MODULES = [
     "froog.optim", "froog.optim.lr_scheduler", "froog.data",
     "froog.models", "froog.distributed", "froog.trees", "froog.utils", "froog.ops", "froog.gradcheck",
     "froog.gpu.buffer_utils", "froog.gpu.metal", "froog.linalg", "froog.fft",
-    "froog.distributions", "froog.onnx",
+    "froog.distributions", "froog.onnx", "froog.pytorch",
 ]  # fmt: skip
 
 HEAD = """\

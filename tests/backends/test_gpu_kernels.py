@@ -13,7 +13,7 @@ from fuzzing import attending
 from support import missing
 
 import froog
-from froog.backends.gpu import products
+from froog.backends.gpu import bundles, products
 from froog.compiler.pipeline import compile_graph
 from froog.composites.attention import attention_backward
 from froog.core import devices, dtypes, primitives
@@ -86,7 +86,9 @@ both_ways = pytest.mark.parametrize("eager", [False, True], ids=["fixed", "gener
 
 
 @both_ways
-def test_map_with_broadcast_transposed_padded_and_narrow_operands(backend, eager):
+def test_map_with_broadcast_transposed_padded_and_narrow_operands(backend, eager, monkeypatch):
+    monkeypatch.setattr(bundles, "_SMALL", 0)  # kernels that share a launch load no vectors
+
     def function(op, x, row, column, turned, half):
         y = op.multiply(op.add(x, row), column)
         y = op.add(op.add(y, op.permute(turned, axes=(1, 0))), op.cast(half, dtype=x.dtype))

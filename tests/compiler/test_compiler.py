@@ -15,7 +15,7 @@ from froog.nn import functional as F
 def plan_of(fn, *args, **options):
     jitted = froog.jit(fn, **options)
     jitted(*args)
-    return jitted._programs.last.plan
+    return getattr(jitted, "_jitted", jitted)._programs.last.plan
 
 
 def value_at(index, position):
@@ -34,7 +34,7 @@ def test_index_division_is_exact():
     for _ in range(300):
         shape = tuple(int(n) for n in rng.integers(1, 7, 3))
         size, weights = int(np.prod(shape)), [int(n) for n in rng.integers(-12, 13, 3)]
-        index = ix.combine(ix.unravel(ix.position(size), shape, rng.permutation(3)), weights)
+        index = ix.combine(ix.unravel(ix.position(size), shape, tuple(rng.permutation(3).tolist())), weights)
         index = index.shifted(int(rng.integers(0, 5)) - index.bounds()[0])
         by = int(rng.integers(1, 13))
         quotient, remainder = ix.divide(index, by)

@@ -60,6 +60,7 @@ def test_every_primitive_has_a_rule():
     found = [p for part in (P, attention, pooling) for p in vars(part).values() if isinstance(p, Primitive)]
     assert len(found) > 50 and [p.name for p in found if not rule_for(p)] == []
     elsewhere = {*factorizations.ALL, *fourier.ALL}  # in tests/linalg and tests/fft
+    elsewhere |= {p for p in RULES if p.name in ("scan", "while", "cond")}  # in test_control.py
     assert set(RULES) <= {primitive for primitive, _, _ in CASES} | elsewhere
 
 

@@ -151,11 +151,10 @@ def attention_backward(q: Tensor, k: Tensor, v: Tensor, *rest: Tensor, **options
     )
 
 
-@composite
 def _backward_from_scratch(q: Tensor, k: Tensor, v: Tensor, *rest: Tensor, **options: Any) -> Any:
     results = attention.definition(q, k, v, *rest[4:], **options)
     return attention_backward.definition(q, k, v, *results, *rest[3:], **options)
 
 
 # A higher derivative must also see how attention's results depend on its inputs.
-attention_backward.rule = _backward_from_scratch.rule
+attention_backward.rule = composite(_backward_from_scratch).rule

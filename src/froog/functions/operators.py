@@ -241,9 +241,12 @@ class Protocols:
         stream: Any = None,
         max_version: Any = None,
         dl_device: Any = None,
-        copy: bool | None = None,
+        copy: Any = None,
+        **options: Any,
     ) -> Any:
-        return exchange.export(self, stream=stream, max_version=max_version, dl_device=dl_device, copy=copy)
+        return exchange.export(
+            self, stream=stream, max_version=max_version, dl_device=dl_device, copy=copy, **options
+        )
 
     def __dlpack_device__(self: Any) -> tuple[int, int]:
         return (exchange.CPU, 0) if self.device == "cpu" else self.data.__dlpack_device__()

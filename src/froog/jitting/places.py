@@ -72,7 +72,7 @@ def table_of(owner: Any) -> Any:
     if issubclass(kind, Watched):
         return table_of_watched(owner)
     has_table = kind.__dictoffset__ or issubclass(kind, threading.local)
-    return vars(owner) if has_table else None
+    return getattr(owner, "__dict__", None) if has_table else None
 
 
 class Way:
