@@ -18,11 +18,11 @@ pytestmark = pytest.mark.skipif(
 KERNEL_TESTS = """
 import sys, pytest
 from fuzzing import aarch64
-from froog import dtypes
+from froog.core import dtypes
 from froog.backends.cpu import native
 aarch64.emulate()
 assert native.tile_shape(dtypes.float32) == (4, 4)
-sys.exit(pytest.main(["-q", "-x", "-p", "no:cacheprovider", "test_cpu.py", "-k", sys.argv[1]]))
+sys.exit(pytest.main(["-q", "-x", "-p", "no:cacheprovider", "backends/test_cpu.py", "-k", sys.argv[1]]))
 """
 
 

@@ -142,7 +142,8 @@ def _with_defaults(args: argparse.Namespace, count: int) -> Settings:
     }
     given = {field.name: getattr(args, field.name) for field in fields(Settings)}
     given |= {name: os.path.abspath(given[name]) for name in _PATHS if os.path.exists(given[name] or "")}
-    return Settings(**given | {name: value for name, value in defaults.items() if given[name] is None})
+    given |= {name: value for name, value in defaults.items() if given[name] is None}
+    return Settings(**given)
 
 
 def _split(data: list[rows.Row], settings: Settings) -> tuple[list[rows.Row], list[rows.Row]]:

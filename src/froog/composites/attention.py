@@ -35,7 +35,8 @@ class Rules(NamedTuple):
 
 
 def _rules(extras: tuple[Tensor, ...], given: tuple[str, ...] = (), **options: Any) -> Rules:
-    return Rules(**options, **dict(zip(given, extras)))
+    options.update(zip(given, extras))
+    return Rules(**options)
 
 
 def _grouped(x: Tensor, like: Tensor) -> Tensor:

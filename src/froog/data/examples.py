@@ -118,7 +118,7 @@ def random_split(dataset: Any, lengths: Sequence[float], *, seed: int | None = N
     total, counts = len(dataset), list(lengths)
     if math.isclose(sum(counts), 1):
         counts = [math.floor(total * fraction) for fraction in counts]
-        for extra in range(total - sum(counts)):
+        for extra in range(total - int(sum(counts))):
             counts[extra % len(counts)] += 1
     if sum(counts) != total or any(count < 0 or count % 1 for count in counts):
         raise ValueError(

@@ -109,6 +109,10 @@ def _over_i(z: Tensor) -> Tensor:
     return P.from_parts(imag(z), -real(z))
 
 
+def _root(z: Tensor) -> Tensor:
+    return P.sqrt(z)
+
+
 def _analytic(reference: np.ufunc, slope: Callable[[Tensor], Tensor]) -> Primitive:
     """A primitive for complex numbers alone, since no formula gets infinities and cuts as right as NumPy."""
     return Primitive(reference.__name__, reference, rule=lambda out, z: lambda g: g * conj(slope(z)))
@@ -116,10 +120,10 @@ def _analytic(reference: np.ufunc, slope: Callable[[Tensor], Tensor]) -> Primiti
 
 sinh: Primitive = _analytic(np.sinh, lambda z: cosh(z))
 cosh: Primitive = _analytic(np.cosh, lambda z: sinh(z))
-asinh = _analytic(np.arcsinh, lambda z: 1 / P.sqrt(1 + z * z))
-acosh = _analytic(np.arccosh, lambda z: 1 / (P.sqrt(z - 1) * P.sqrt(z + 1)))
+asinh = _analytic(np.arcsinh, lambda z: 1 / _root(1 + z * z))
+acosh = _analytic(np.arccosh, lambda z: 1 / (_root(z - 1) * _root(z + 1)))
 atanh = _analytic(np.arctanh, lambda z: 1 / (1 - z * z))
-acos = _analytic(np.arccos, lambda z: -1 / P.sqrt(1 - z * z))
+acos = _analytic(np.arccos, lambda z: -1 / _root(1 - z * z))
 
 
 def tan(z: Tensor) -> Tensor:

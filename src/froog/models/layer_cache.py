@@ -21,9 +21,9 @@ class LayerCache(NamedTuple):
         """Store the new tokens at `positions`, which are consecutive, and attend to all up to each."""
         self.keys[:, :, positions] = keys
         self.values[:, :, positions] = values
-        filled = {"query_offset": positions[0], "key_length": positions[-1] + 1}
+        options |= {"query_offset": positions[0], "key_length": positions[-1] + 1}
         return F.scaled_dot_product_attention(
-            queries, self.keys, self.values, is_causal=True, enable_gqa=True, **filled, **options
+            queries, self.keys, self.values, is_causal=True, enable_gqa=True, **options
         )
 
 

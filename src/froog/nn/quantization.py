@@ -57,7 +57,7 @@ def quantize(model: M, bits: int = 4, *, like: Mapping[str, Any] | None = None) 
             continue
         # Every token's vector passes through an embedding unmixed, and a tied head decides among them.
         kind = kind_for(8 if any(x.is_embedding for x in holders) else bits, weight.shape[1])
-        words = math.prod(_packing.shape_of_panels(*weight.shape, KINDS[kind]))
+        words = math.prod(_packing.shape_of_panels(weight.shape[0], weight.shape[1], KINDS[kind]))
         if 4 * words >= weight.size * weight.dtype.itemsize:
             continue
         try:

@@ -51,7 +51,8 @@ def compile_module(module: fx.GraphModule, examples: Sequence[Any], frozen: bool
         return make_boxed_func(splitter.split(module, for_gradients=True))
 
     def inference(module: fx.GraphModule, _: Any) -> Any:
-        weights = torch._guards.TracingContext.get().fw_metadata.static_input_indices if frozen else ()
+        facts: Any = torch._guards.TracingContext.get().fw_metadata
+        weights = facts.static_input_indices if frozen else ()
         return make_boxed_func(splitter.split(module, frozen=weights))
 
     compiler = aot_autograd(

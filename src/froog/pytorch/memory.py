@@ -35,7 +35,7 @@ Maker = Callable[[], tuple[torch.Tensor, Buffer]]  # room for a result, as each 
 
 def _array_at(tensor: torch.Tensor, like: Node) -> np.ndarray:
     strides, size = strides_of(like), like.dtype.itemsize
-    memory = (ctypes.c_char * (len(span(like.shape, strides)) * size)).from_address(tensor.data_ptr())
+    memory: Any = (ctypes.c_char * (len(span(like.shape, strides)) * size)).from_address(tensor.data_ptr())
     return np.ndarray(
         like.shape, like.dtype, memory if like.size else None, 0, [step * size for step in strides]
     )

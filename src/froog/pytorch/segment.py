@@ -152,7 +152,7 @@ class _Program:
         for slot, array in tracer.constants.items():
             self.buffers[slot] = backend.upload(array)
         self.producers = tracer.producers
-        self.addresses: list[int | None] = [None] * sum(segment.is_tensor)
+        self.addresses = [-1] * sum(segment.is_tensor)
         self.prepared: Any = None
         self.results = []  # what a maker needs to know of each
         for view, (node, order) in zip(self.program.plan.outputs, orders.items()):

@@ -56,7 +56,7 @@ class Splitter:
         crossing = outside.union(*({x for x in needs[stage] if stages[x] < stage} for stage in members))
 
         weights = {nodes[i] for i in frozen}
-        graph, new = fx.Graph(), {}
+        graph, new = fx.Graph(), dict[fx.Node, fx.Node]()
         for stage, own in members.items():
             ours = {x for x in own if sides[x] == FROOG}
             if outputs := [x for x in own if x in ours and x in crossing]:

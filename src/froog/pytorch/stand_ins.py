@@ -50,9 +50,15 @@ def _dropout(x: Tensor, p: float, train: bool) -> Tensor:
     return torch.ops.froog.dropout(x, _random_key(x), p) if train and p else x
 
 
-def _cross_entropy(x: Tensor, target: Tensor, *options: Any) -> Any:
+def _cross_entropy(
+    x: Tensor,
+    target: Tensor,
+    weight: Any = None,
+    reduction: int = 1,
+    ignored: int = -100,
+    smoothing: float = 0.0,
+) -> Any:
     """Without the log-softmax, which is as large as the logits, and would be kept for the gradient."""
-    weight, reduction, ignored, smoothing = *options, *(None, 1, -100, 0.0)[len(options) :]
     if weight is not None or smoothing or x.ndim < 2 or x.itemsize < 4 or target.dtype != torch.int64:
         return NotImplemented
     counted, shifted = target != ignored, x - x.detach().amax(1, keepdim=True)
@@ -73,7 +79,7 @@ def _or_usual(operator: Any, stand_in: Callable[..., Any], x: Tensor, *arguments
 @contextlib.contextmanager
 def in_place() -> Iterator[None]:
     """PyTorch defines these by others before any table of decompositions sees them."""
-    stand_ins = {
+    stand_ins: dict[Any, Callable[..., Any]] = {
         aten.scaled_dot_product_attention.default: _attend,
         aten.dropout.default: _dropout,
         aten.cross_entropy_loss.default: _cross_entropy,
@@ -104,7 +110,7 @@ def _self_attention(
 
 
 def _multi_head_attention(q: Tensor, k: Tensor, v: Tensor, width: int, heads: int, *rest: Any) -> Any:
-    mask, need_weights, _, mask_type = *rest[4:], *(None, True, True, None)[len(rest) - 4 :]
+    mask, need_weights, _, mask_type = rest[4:] + (None, True, True, None)[len(rest) - 4 :]
     if need_weights or q is not k or k is not v:
         return NotImplemented
     return _self_attention(q, heads, rest[:4], mask, mask_type), q.new_empty(0)
@@ -120,11 +126,11 @@ def _encoder_layer(x: Tensor, width: int, heads: int, *rest: Any) -> Tensor:
     def feed(x: Tensor) -> Tensor:
         return F.linear((F.gelu if use_gelu else F.relu)(F.linear(x, *rest[11:13])), *rest[13:15])
 
-    for block, norm in (attend, rest[7:9]), (feed, rest[9:11]):
+    for block, (weight, bias) in (attend, rest[7:9]), (feed, rest[9:11]):
         if norm_first:
-            x = x + block(F.layer_norm(x, (width,), *norm, eps))
+            x = x + block(F.layer_norm(x, (width,), weight, bias, eps))
         else:
-            x = F.layer_norm(x + block(x), (width,), *norm, eps)
+            x = F.layer_norm(x + block(x), (width,), weight, bias, eps)
     return x
 
 

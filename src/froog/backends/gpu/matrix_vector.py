@@ -148,6 +148,7 @@ class _Product:
                     self.add(f"sums[{(line + token) * _ROWS} + {row}]", f"{weights}[{k}]", f"{x}[{k}]")
 
     def add_panel(self, panels: View, first_row: str, step: str, line: int) -> None:
+        assert self.kind
         w, first_row = self.w, self.w.let(f"{first_row} + lane % {self.across} * {_ROWS}")
         pair = Pair(w, panels, self.kind, first_row, _ROWS, step, self.vectors)
         for block in range(2):

@@ -37,7 +37,7 @@ def of_rows(rows: Sequence[Row], tokenizer: Tokenizer, longest: int, vocabulary:
                 else:
                     pieces = [slice(longest + 1)]
                     cut += [row.place] * (len(ids) > longest + 1)
-                found += [Example(np.int32(ids[x]), np.flatnonzero(learnt[x][1:])) for x in pieces]
+                found += [Example(np.array(ids[x], np.int32), np.flatnonzero(learnt[x][1:])) for x in pieces]
             if not any(example.counted.size for example in found):
                 raise ValueError(f"nothing to learn is within its first {longest} tokens; see --max-length")
             examples += [example for example in found if example.counted.size]

@@ -34,4 +34,5 @@ def _our_key(key: str) -> str:
 
 
 def _same(*sources: Source) -> bool:
-    return np.array_equal(*(x.read() if isinstance(x, Stored) else x.numpy() for x in sources))
+    first, second = (x.read() if isinstance(x, Stored) else x.numpy() for x in sources)
+    return np.array_equal(first, second)

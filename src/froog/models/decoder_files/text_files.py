@@ -37,7 +37,7 @@ def gpt2_tokenizer(checkpoint: Checkpoint, config: Config) -> Tokenizer | None:
     path = nearby.beside("tokenizer.json")
     if path is None and repository is None:
         return None
-    definition = functools.partial(_read_or_fetch, path, repository)
+    definition = functools.partial(_read_or_fetch, path, repository or "")
     return Tokenizer(definition, **_settings(nearby, config, {"eos_token": "<|endoftext|>"}))
 
 

@@ -46,10 +46,9 @@ def _plain_class(module: Module) -> Any:
 def _class_with(plain: Any, *formulas: tuple[str, Formula]) -> Any:
     if not formulas:
         return plain
-    members: dict[str, Any] = {
-        name: property(functools.partial(formula, name=name)) for name, formula in formulas
-    }  # type: ignore[call-arg]
-    members |= {"_plain_class": plain, "_formulas": dict(formulas), "__module__": plain.__module__}
+    named: dict[str, Any] = dict(formulas)
+    members: dict[str, Any] = {name: property(functools.partial(named[name], name=name)) for name in named}
+    members |= {"_plain_class": plain, "_formulas": named, "__module__": plain.__module__}
     members["__reduce_ex__"] = lambda self, _: (_blank, (plain, *formulas), vars(self))  # for copy and pickle
     return type(plain.__name__, (plain,), members)
 

@@ -71,10 +71,8 @@ def _named(function: Operator) -> set[str]:
 
 def apply(node: fx.Node, value_of: Callable[[fx.Node], Any], device: str) -> Any:
     target: Any = node.target
-    arguments, named = (
-        list(fx.node.map_arg(node.args, value_of)),
-        dict(fx.node.map_arg(node.kwargs, value_of)),
-    )
+    arguments: list[Any] = list(fx.node.map_arg(node.args, value_of))
+    named: dict[str, Any] = dict(fx.node.map_arg(node.kwargs, value_of))
     if target is torch.ops.aten.sym_size.int:
         return arguments[0].shape[arguments[1]]
     if target is torch.ops.aten.sym_numel.default:

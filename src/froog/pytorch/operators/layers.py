@@ -97,7 +97,7 @@ def _batch_norm(x: Tensor, weight: Any, bias: Any, *rest: Any) -> list[Any]:
     *running, training, momentum, eps = rest
     if not training:  # then the gradient reads the running statistics, and CUDA alone saves any
         saved = running if x.device != "cpu" else [running[0][:0]] * 2
-        return [F.batch_norm(x, *running, weight, bias, eps=eps), *saved, *running]
+        return [F.batch_norm(x, running[0], running[1], weight, bias, eps=eps), *saved, *running]
     y, *moments = _normalize(x, weight, bias, **_channels(x, 0), eps=eps)
     (mean, variance), count = map(froog.flatten, moments), x.size // x.shape[1]
     seen = mean, variance * (count / max(count - 1, 1))
@@ -114,13 +114,14 @@ def _batch_norm_backward(g: Tensor, x: Tensor, weight: Any, *rest: Any) -> list[
         return [to_x, *map(froog.flatten, others)]
     x = wide(x)
     weight, bias = (_shaped(value, 1, x, x.shape[1:2]) for value in (weight, None))
-    pullback = froog.vjp(lambda x, *affine: F.batch_norm(x, *running, *affine, eps=eps), x, weight, bias)[1]
+    pullback = froog.vjp(lambda *given: _batch_norm(*given, *running, False, 0, eps)[0], x, weight, bias)[1]
     return list(pullback(wide(g)))
 
 
 def _max_pool(rank: int, x: Tensor, *window: Any) -> list[Tensor]:
     """The largest values, and where in the flattened picture each one lies."""
-    how = _window("max_pool", rank, x, *map(_sizes, window[:4]), window[4])
+    kernel, stride, padding, dilation = map(_sizes, window[:4])
+    how = _window("max_pool", rank, x, kernel, stride, padding, dilation, window[4])
     best, winners = pooling.max_pool(x, **how)
     places: Any = 0
     for i, axis in enumerate(range(-rank, 0)):
@@ -136,7 +137,8 @@ def _average_pool(rank: int, x: Tensor, *window: Any) -> Tensor:
     *sizes, ceil_mode, count_padding, divisor = window
     if divisor is not None:
         raise NotImplementedError("divisor_override")
-    return _avg_pool(rank, x, *map(_sizes, sizes), ceil_mode, count_padding)
+    kernel, stride, padding = map(_sizes, sizes)
+    return _avg_pool(rank, x, kernel, stride, padding, ceil_mode, count_padding)
 
 
 def _adaptive_pool_backward(g: Tensor, x: Tensor) -> Tensor:

@@ -19,8 +19,8 @@ def _full(shape: Sequence[int], value: Any = 0, *, dtype: DType, device: str) ->
     return froog.full(tuple(shape), value, dtype, device=device)
 
 
-def _arange(*bounds: Any, dtype: DType, device: str) -> Tensor:
-    return froog.arange(*bounds, dtype=dtype, device=device)
+def _arange(start: Any, stop: Any = None, step: Any = 1, *, dtype: DType, device: str) -> Tensor:
+    return froog.arange(start, stop, step, dtype=dtype, device=device)
 
 
 def _expand(x: Tensor, shape: Sequence[int]) -> Tensor:
@@ -140,7 +140,7 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "constant_pad_nd": lambda x, pad, value: F.pad(x, tuple(pad), value=value),
     "gather": _gather,
     "scatter.src scatter.value": _scatter,
-    "scatter_add": lambda *arguments: _scatter(*arguments, add=True),
+    "scatter_add": lambda x, dim, index, source: _scatter(x, dim, index, source, add=True),
     "index": lambda x, indices: x[_key(indices)],
     "index_put": _index_put,
     "index_select": lambda x, dim, index: froog.take(x, _checked(index.reshape(-1), x.shape[dim]), dim),
