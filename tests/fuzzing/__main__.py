@@ -56,7 +56,7 @@ def main():
             runs, failed = runs + counts, failed + len(failures)
             for failure in failures:
                 print(failure, end="\n\n", flush=True)
-    done = runs["jit"] + runs["frozen"]
+    done = runs["jit"] + runs["frozen"] + runs["generic"]
     print(f"{done} programs from seed {first} on {options.device}, {failed} failures; runs: {dict(runs)}")
     return int(failed > 0)
 

@@ -34,8 +34,10 @@ class Exchange:
 
     def apply(self, x: Tensor) -> Tensor:
         if type(context.mode) is Mode and x.device.startswith("cuda"):
+            from froog.backends.cuda.operations import compacted
+
             backend = x._read().backend
-            source, target = backend.compact(x._read()), backend.empty(self.result_shape, self.dtype)
+            source, target = compacted(x._read()), backend.empty(self.result_shape, self.dtype)
             if self.enqueue(backend.gpu, source.allocation.memory, target.allocation.memory):
                 return wrap(target)
         return P.host(x.detach(), function=self, results=((self.result_shape, self.dtype),))[0]
