@@ -119,7 +119,7 @@ def test_a_stopped_process_resumes_exactly(run, tmp_path, stop, status):
         process.send_signal(stop)
         said = process.stderr.read()
         assert "Traceback" not in said and process.wait() == status
-        assert stop == signal.SIGKILL or "froog train --resume --out froog-model.safetensors" in said
+        assert stop == signal.SIGKILL or "add --resume --out froog-model.safetensors" in said
     assert "cannot resume with --lr 0.1" in run("train", "--resume", "--lr", 0.1, status=1)[1]
     resumed, err = run("train", "--resume", "--device", "cpu", "--json")
     assert "from step" in err and resumed["history"] == whole["history"]

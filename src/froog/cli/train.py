@@ -103,7 +103,7 @@ def run(args: argparse.Namespace) -> int:
     going_on = f", from step {len(training.losses)}" if saved else ""
     place = common.place_of(device, ranks)
     notice(f"training {name_of(model)} on {counts}, on {place}{going_on}")
-    training.train(checkpoint, printable(shlex.join(["froog", "train", "--resume", "--out", args.out])))
+    training.train(checkpoint, printable(shlex.join(["--resume", "--out", args.out])))
     if not is_first:
         return 0
     models.save(model, out)

@@ -88,7 +88,8 @@ class Run:
                 "--data and --out where every machine sees the same files"
             )
 
-    def train(self, checkpoint: Path, resuming_command: str) -> None:
+    def train(self, checkpoint: Path, options: str) -> None:
+        """`options` are those that resume this run."""
         from tqdm import tqdm
 
         steps = self.settings.epochs * len(self.loader)
@@ -114,7 +115,7 @@ class Run:
                     bar.update()
                     if must_stop:
                         self.save(checkpoint)
-                        raise KeyboardInterrupt(f"interrupted; to go on from here, run: {resuming_command}")
+                        raise KeyboardInterrupt(f"interrupted; add {options} to go on from here")
                     if must_save:
                         saved_at = self.save(checkpoint)
                 self.history.append(result := self.test())
