@@ -5,6 +5,5 @@ A call enters at `jitted.py`, and `calls.py` picks a `Replay` for it or makes a 
 `state.py` works out what each call must check (`guards.py`), fetch (`tape.py`) and store (`recipe.py`).
 """
 
-from froog.jitting.jitted import Jitted, jit
-
-__all__ = ["Jitted", "jit"]
+from froog.jitting.jitted import Jitted as Jitted  # stored pickles name it here
+from froog.jitting.jitted import jit as jit
