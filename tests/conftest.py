@@ -5,6 +5,7 @@ emulate a GPU compile slowly, and are tested only when it names them.
 """
 
 import os
+import signal
 
 import numpy as np
 import pytest
@@ -15,6 +16,9 @@ from froog.core import devices
 
 # Idle threads of PyTorch spin, which starves the other test processes.
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+
+# A shell's background job ignores Ctrl-C, and the tests of it would then never end.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 os.environ.setdefault("FROOG_VERIFY", "1")  # check the graph after each of the compiler's passes
 

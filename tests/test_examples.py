@@ -52,6 +52,7 @@ def test_neural_ode(example):
     assert last < first / 2.5
 
 
+@pytest.mark.thorough
 def test_physics_informed(example, tmp_path):
     need("matplotlib")
     assert float(re.search(r"largest error ([\d.]+)", example("physics_informed"))[1]) < 0.02
@@ -71,10 +72,12 @@ def test_char_gpt(example, tmp_path):
     assert last < first / 5 and output.count("frog") > 3
 
 
+@pytest.mark.thorough
 def test_digits_in_c(example):
     assert accuracy(example("digits_in_c", "--epochs", "2")) > 92
 
 
+@pytest.mark.thorough
 def test_onnx_finetune(example):
     need("onnx")
     output = example("onnx_finetune", "--steps", "8")
@@ -88,6 +91,7 @@ def test_gaussian_process(example, tmp_path):
     assert 0.15 < noise < 0.25 and (tmp_path / "gaussian_process.png").stat().st_size > 10_000
 
 
+@pytest.mark.thorough
 def test_vae(example, tmp_path):
     need("matplotlib")
     first, *_, last = map(float, re.findall(r"loss ([\d.]+)", example("vae", "--epochs", "5")))

@@ -20,13 +20,21 @@ need("cuda.bindings")
 
 from froog.backends.cuda import blas, operations  # noqa: E402
 
+SLOWEST = "(tensor_cores or quantized_matrix or long_rows or grouped_heads or cut_into_patches)"
 
-def test_kernels_compile_for_gpus_and_run_on_an_emulated_one():
+
+@pytest.mark.parametrize(
+    "chosen", [f"not {SLOWEST}", pytest.param(SLOWEST, marks=pytest.mark.thorough)], ids=["most", "slowest"]
+)
+def test_kernels_compile_for_gpus_and_run_on_an_emulated_one(chosen):
     tests = Path(__file__).parents[1]
     path = os.pathsep.join(filter(None, [str(tests), os.environ.get("PYTHONPATH")]))
     command = [sys.executable, "-m", "pytest", "-q", "-p", "cuda_emulator", tests / "backends/test_cuda.py"]
     # To save time, only one case of the tests that take longest here.
-    command += ["-k", "not (packed_inputs and eager or colours and not 65 or each_type and not bfloat16)"]
+    command += [
+        "-k",
+        f"{chosen} and not (packed_inputs and eager or colours and not 65 or each_type and not bfloat16)",
+    ]
     done = subprocess.run(command, env={**os.environ, "PYTHONPATH": path}, capture_output=True, text=True)
     assert done.returncode == 0 and " passed" in done.stdout, done.stdout + done.stderr
 

@@ -85,9 +85,12 @@ def mixer():
     return from_timm("MlpMixer", img_size=32, patch_size=8, embed_dim=16, num_blocks=1)
 
 
+OTHERS = bert, gpt2, gemma3, t5, whisper, efficientnet, convnext, swin, mixer
+
+
 @pytest.mark.filterwarnings("error:.*froog")
 @pytest.mark.parametrize(
-    "build", [bert, gpt2, llama, gemma3, t5, whisper, resnet, efficientnet, convnext, vit, swin, mixer]
+    "build", [llama, resnet, vit, *(pytest.param(x, marks=pytest.mark.thorough) for x in OTHERS)]
 )
 def test_results_and_gradients(build):
     torch._dynamo.reset()

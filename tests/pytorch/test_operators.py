@@ -17,6 +17,7 @@ from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import froog
+from froog.core import devices
 from froog.pytorch import lowering, operators
 
 aten = torch.ops.aten
@@ -116,7 +117,10 @@ def is_selected(info):
 
 
 @pytest.mark.filterwarnings("ignore")
-def test_the_table_agrees_with_pytorch():
+def test_the_table_agrees_with_pytorch(monkeypatch):
+    monkeypatch.setattr(
+        devices.get("cpu"), "_eager_kernels", False
+    )  # meanings are what counts, and NumPy needs no compiling
     mode = Comparing()
     torch.manual_seed(0)
     for info in filter(is_selected, op_db):

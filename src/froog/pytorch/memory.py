@@ -44,7 +44,8 @@ def _array_at(tensor: torch.Tensor, like: Node) -> np.ndarray:
 class Cpu:
     def __init__(self) -> None:
         self.backend: Any = devices.get("cpu")
-        native.borrow_threads(ctypes.CDLL(torch._C.__file__))
+        native.runtime()  # raises if there is no C compiler
+        self.library = ctypes.CDLL(torch._C.__file__)
 
     def borrow(self, tensor: torch.Tensor, like: Node) -> Buffer:
         return _array_at(tensor, like)
@@ -61,7 +62,7 @@ class Cpu:
         return make
 
     def in_turn(self) -> Any:
-        return contextlib.nullcontext()
+        return native.borrowed_threads(self.library)
 
 
 class _Address(NamedTuple):

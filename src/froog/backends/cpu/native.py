@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from ctypes import c_int64, c_void_p, py_object
 from dataclasses import dataclass, field
@@ -59,10 +60,17 @@ def runtime() -> Any:
     return library
 
 
-def borrow_threads(library: ctypes.CDLL) -> None:
-    """From now on run kernels on the OpenMP threads of `library`, if it has any, and leave our own asleep."""
-    if hasattr(library, "GOMP_parallel"):
+@contextlib.contextmanager
+def borrowed_threads(library: ctypes.CDLL) -> Iterator[None]:
+    """In this block kernels run on the OpenMP threads of `library`, if it has any, and our own sleep."""
+    if not hasattr(library, "GOMP_parallel"):
+        yield
+        return
+    try:
         runtime().froog_borrow_threads(library.GOMP_parallel, library.omp_get_thread_num)
+        yield
+    finally:
+        runtime().froog_borrow_threads(None, library.omp_get_thread_num)
 
 
 @functools.cache

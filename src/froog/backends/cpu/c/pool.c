@@ -27,7 +27,7 @@ static struct {
 } pool;
 
 // Two pools fight for the cores, since each spins after its work. So another library may lend us its OpenMP threads.
-static void (*start_team)(void (*member)(void *), void *argument, unsigned threads, unsigned flags);
+static _Thread_local void (*start_team)(void (*member)(void *), void *argument, unsigned threads, unsigned flags);
 static int (*seat_in_team)(void);
 
 void froog_borrow_threads(void *start, void *seat) { start_team = start, seat_in_team = seat; }
