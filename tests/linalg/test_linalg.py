@@ -117,6 +117,22 @@ def test_large_triangles_go_by_blocks(complex, device):
     compare(function, [draw(2, 150, 9, complex=complex), draw(2, 150, 70, complex=complex)], device, order=1)
 
 
+@pytest.mark.parametrize("shape", [(65, 65), (2, 128, 128), (201, 201)])
+def test_large_systems_go_by_elimination(shape, device):
+    def function(xp, a, b):
+        return xp.linalg.solve(a, b), xp.linalg.solve(a.mT, b), xp.linalg.inv(a), *xp.linalg.slogdet(a)
+
+    a = np.linalg.qr(draw(*shape))[0] * 1.5  # well conditioned, and its rows must be swapped
+    compare(function, [a, draw(*shape[:-1], 3)], device, order=1)
+
+
+def test_a_large_singular_matrix_has_a_determinant(device, mode):
+    a = np.tile(np.eye(70, dtype=np.float32)[::-1], (2, 1, 1))
+    a[1, 5] = 0
+    sign, log = mode(linalg.slogdet)(froog.asarray(a, device=device))
+    assert (sign.tolist(), log.tolist()) == ([-1, 0], [0, -np.inf])
+
+
 @pytest.mark.parametrize("shape", [(4, 2), (2, 4), (0, 3), (3, 0), (0, 2, 2)])
 def test_complete_bases(shape, device):
     (a,) = on(device, draw(*shape), single=True)
@@ -127,8 +143,9 @@ def test_complete_bases(shape, device):
 
 
 @pytest.mark.parametrize("call", [linalg.cholesky, linalg.inv, lambda a: linalg.solve(a, a)])
-def test_the_matrix_that_fails_is_named(call, device, mode):
-    a = np.tile(np.eye(3, dtype=np.float32), (2, 4, 1, 1))
+@pytest.mark.parametrize("size", [3, 70])
+def test_the_matrix_that_fails_is_named(call, size, device, mode):
+    a = np.tile(np.eye(size, dtype=np.float32), (2, 4, 1, 1))
     a[1, 2, 1, 1] = 0
     for batch, place in (a, r"matrix \(1, 2\) of"), (a[1], "matrix 2 of"), (a[1, 2], "the matrix"):
         with pytest.raises(linalg.LinAlgError, match=place):

@@ -25,7 +25,7 @@ from froog.core.autograd import Primitive
 from froog.core.devices import DeviceError
 from froog.core.dtypes import DType
 from froog.core.shapes import Shape
-from froog.routines import factorizations
+from froog.routines import factorizations as R
 from froog.routines.fourier import ALL as TRANSFORMS
 
 # NumPy does these as well as we could: they move nothing, or it has vector code where we call libm.
@@ -42,7 +42,9 @@ _LEFT_TO_NUMPY = STRIDED | {
     P.from_parts,
 }
 _LARGE = 32768  # elements; below it, NumPy's start costs less than ours
-_ROUTINES = {*factorizations.ALL, *TRANSFORMS}
+_ROUTINES = {*R.ALL, *TRANSFORMS}
+_NUMPYS_ROWS = {R.solve_triangular: 8}  # the most that a matrix has, where we have a kernel for larger ones
+_NUMPYS_ROWS |= dict.fromkeys([R.cholesky, R.solve, R.inverse, R.determinant], triangular.BLOCK)
 
 
 def _has_a_kernel(routine: Primitive, x: np.ndarray, params: dict[str, Any]) -> bool:
@@ -50,8 +52,7 @@ def _has_a_kernel(routine: Primitive, x: np.ndarray, params: dict[str, Any]) -> 
     if routine in TRANSFORMS:
         points = x.shape[params["axis"]]
         return x.size >= _LARGE and fourier.suits(x.size, points, params.get("length", points))
-    fewest_rows = {factorizations.solve_triangular: 8, factorizations.cholesky: triangular.BLOCK}
-    return x.dtype.kind == "f" and x.shape[-1] > fewest_rows.get(routine, math.inf)
+    return x.dtype.kind == "f" and x.shape[-1] > _NUMPYS_ROWS.get(routine, math.inf)
 
 
 class Cpu(Backend):

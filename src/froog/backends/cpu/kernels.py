@@ -4,7 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from froog.backends.cpu import attention, fourier, handwritten, products, quantized, sorting, triangular
+from froog.backends.cpu import (
+    attention,
+    elimination,
+    fourier,
+    handwritten,
+    products,
+    quantized,
+    sorting,
+    triangular,
+)
 from froog.backends.cpu import blocking as B
 from froog.backends.cpu.native import Launch, Library
 from froog.backends.walker import Walker
@@ -45,6 +54,7 @@ KERNELS = (
     *quantized.KERNELS,
     *fourier.KERNELS,
     *triangular.KERNELS,
+    *elimination.KERNELS,
     *sorting.KERNELS,
     # What the products become
     _tiles(B.PACK, "pack", Layout([None], [None]), B.packing),

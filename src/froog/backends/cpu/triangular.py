@@ -21,19 +21,21 @@ from froog.compiler.plan import Call
 from froog.core import devices
 from froog.core import primitives as P
 from froog.core.autograd import Primitive
-from froog.core.records import HEAVY
+from froog.core.records import HEAVY, Op
 from froog.core.shapes import given
 from froog.routines import factorizations as R
 from froog.routines import lapack
 
-BLOCK = 64  # rows
+BLOCK = 64  # rows, as in elimination.c
+UNIT_TRIANGULAR = Op("solve_unit_triangular", HEAVY)  # takes the diagonal to hold ones
 
 
 def _launches(call: Call, walker: Walker) -> list[Launch]:
     (*batch, size, columns), dtype = call.outputs[0].shape, call.outputs[0].storage.dtype
     width = math.prod(native.tile_shape(dtype))
     tasks = math.prod(batch) * -(-columns // width)
-    sizes, work = [size, columns, call.params["upper"]], tasks * size * size * width
+    sizes = [size, columns, call.params["upper"], call.op is UNIT_TRIANGULAR]
+    work = tasks * size * size * width
     arguments = handwritten.Arguments(sizes, tasks, size * width, extra_work=work)
     return [handwritten.launch(call, Library(("triangular.c",), dtype), "solve_triangular", arguments)]
 
@@ -63,6 +65,6 @@ def _is_large(call: Any, backend: Any) -> bool:
 
 
 KERNELS = (
-    HeavyKernel([R.solve_triangular], launches=_launches),
+    HeavyKernel([R.solve_triangular, UNIT_TRIANGULAR], launches=_launches),
     HeavyKernel([R.cholesky], _is_large, lambda call, build: on_host(replace(call, op=_blocked), build)),
 )
