@@ -210,7 +210,7 @@ def test_transposes_with_ragged_blocks(axes, mode):
     np.testing.assert_array_equal(turned(Tensor(x)).numpy(), x.transpose(axes).ravel() * 2)
 
 
-@pytest.mark.parametrize("name", ["exp", "expm1", "log", "log1p", "tanh", "erf", "sigmoid"])
+@pytest.mark.parametrize("name", ["exp", "expm1", "log", "log1p", "tanh", "erf", "sigmoid", "sin", "cos"])
 def test_functions_are_accurate_over_all_floats(name):
     bits = np.arange(0, 2**32, 20011, dtype=np.uint64).astype(np.uint32)
     edges = [0.0, -0.0, np.inf, -np.inf, np.nan, 1, -1, 88.72, 88.73, -87.4, -103.9, 1e-45]

@@ -22,6 +22,7 @@ class Sinc(Function):
 CASES = {
     "a call of Python": lambda x: Sinc.apply(x) + 1,
     "cholesky": lambda x: froog.linalg.cholesky(x @ x.T),
+    "inverse": lambda x: froog.linalg.inv(x.sum() + froog.eye(100)),
     "needs the value of a tensor": lambda x: x if x.sum() > 0 else -x,
     "random numbers of dropout": lambda x: F.dropout(x, 0.5, training=True),
     "changes a tensor from outside": lambda x: x + COUNT.assign(COUNT + 1),

@@ -21,7 +21,7 @@ _COLUMN_BLOCK, _TALL_COLUMN_BLOCK = 512, 4096  # neighbouring rows that are redu
 _LANES = 16  # partial results along a contiguous row
 _THREAD_WORK = 40_000  # operations that make another thread worth starting
 _PART, _MOST_PARTS = 32768, 32  # long rows are split by size alone, so that any number of threads agrees
-_OWN_FUNCTIONS = ("exp", "expm1", "log", "log1p", "tanh", "erf", "sigmoid")
+_OWN_FUNCTIONS = ("exp", "expm1", "log", "log1p", "tanh", "erf", "sigmoid", "sin", "cos")
 
 
 class C(Dialect):

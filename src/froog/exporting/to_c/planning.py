@@ -12,6 +12,7 @@ from froog.backends.walker import every_launch, launches_of
 from froog.compiler.pipeline import compile_graph
 from froog.compiler.plan import Plan
 from froog.compiler.simplify import Builder
+from froog.core import primitives as P
 from froog.exporting.recording import Recording, refusal
 from froog.support.interrupts import Override
 from froog.transforms.graph import Graph, Node
@@ -29,9 +30,11 @@ class Program(NamedTuple):
 
 class _WithoutPython(Cpu):
     def rewrite(self, call: Node, build: Builder) -> Node | None:
-        if self.kernel_for(call) is None:
-            raise refusal(call, "which only NumPy computes for these inputs, so a C file cannot hold it")
-        return super().rewrite(call, build)
+        before = len(build.nodes)
+        rewritten = super().rewrite(call, build)
+        if call.op is not P.host and any(node.op is P.host for node in build.nodes[before:]):
+            raise refusal(call, "which calls NumPy for these inputs, so a C file cannot hold it")
+        return rewritten
 
 
 def frozen(recording: Recording) -> Graph:

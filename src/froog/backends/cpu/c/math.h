@@ -117,6 +117,31 @@ INLINE float tanh_float32(float x) {
   return __builtin_copysignf(grown / (grown + 2.0f), x);
 }
 
+INLINE double fraction(double x) { return x - __builtin_rint(x); }
+
+// |x| / 2 pi, less whole turns. The factor comes in pieces whose products are exact, so no x is too large.
+INLINE double turns_in(float x) {
+  double size = __builtin_fabsf(x);
+  double high = fraction(size * 0x1.45f306dp-3) + fraction(size * 0x1.9391054p-32);
+  double middle = fraction(size * 0x1.4fe13abp-61) + fraction(size * 0x1.d1f534dp-90);
+  return (high + middle) + FMA64(size, 0x1.5993c439041fep-150, fraction(size * 0x1.b81b6c5p-119));
+}
+
+// A minimax fit of sin(pi r), for the distance r to the nearest half turn. Odd half turns change the sign.
+INLINE float sin_of_turns(double turns) {
+  double halves = __builtin_rint(2 * turns);
+  float r = (float)(2 * turns - halves), s = r * r;
+  float series = FMA(FMA(FMA(s, 0x1.3daff6p-4f, -0x1.324cccp-1f), s, 0x1.4668bp+1f), s, -0x1.4abbc2p+2f);
+  float sine = FMA(r, 0x1.921fb6p+1f, r * FMA(series, s, -0x1.777a5cp-24f));
+  return bits_to_float32(float32_to_bits(sine) ^ float32_to_bits((float)halves + 0x1.8p23f) << 31);
+}
+
+INLINE float sin_float32(float x) {
+  return blend_float(__builtin_fabsf(x) < 0x1p-12f, x, __builtin_copysignf(1.0f, x) * sin_of_turns(turns_in(x)));
+}
+
+INLINE float cos_float32(float x) { return sin_of_turns(turns_in(x) + 0.25); }
+
 // A minimax ratio of polynomials, as far as erf(x) differs from 1.
 INLINE float erf_float32(float x) {
   float s = x * x;
