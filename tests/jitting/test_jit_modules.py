@@ -173,3 +173,11 @@ def test_a_backward_inside_that_misses_weights_outside_says_so():
     encoder, w = nn.Linear(1, 1), Tensor([1.0])
     with pytest.warns(UserWarning, match=r"test_jit_modules\.py:\d+ stops at an argument"):
         froog.jit(lambda h: (h * w).sum().backward())(encoder(froog.ones(1)))
+
+
+def test_a_backward_inside_that_reaches_only_plain_arguments_says_so():
+    step = froog.jit(lambda x: (x * x).sum().backward())
+    with pytest.warns(UserWarning, match=r"test_jit_modules\.py:\d+ gives no tensor a gradient"):
+        step(Tensor([3.0]))
+    step(x := Tensor([3.0], requires_grad=True))
+    assert x.grad.tolist() == [6.0]

@@ -102,6 +102,7 @@ class Capture(Layer):
             autograd.Node, autograd.Node
         ] = {}  # arguments that want no `.grad`: ours, theirs
         self.cut_off: str | None = None  # the line of a `backward()` that misses weights behind an argument
+        self.in_vain: str | None = None  # and of one that reaches nothing but such arguments
         self.open_bodies: dict[Any, Any] = {}  # loops and branches, with what had changed before each
         self.changed_in_bodies: dict[str, str] = {}  # places, with the loop or the branch that changes each
         self.rehearsal = Rehearsal(self.tracer)
@@ -214,7 +215,10 @@ class Capture(Layer):
                 if any(x is not None and x._is_parameter for x in owners):
                     self.cut_off = user_line()
             if theirs or node.parents and all(not x or x.time < 0 for x in node.parents):
-                node.time = node.time if node is loss or node.hooks else -1
+                if node is loss:
+                    self.in_vain = user_line()
+                elif not node.hooks:
+                    node.time = -1
 
     # Afterwards
 

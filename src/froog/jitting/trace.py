@@ -308,6 +308,11 @@ class Trace:
                 f"the backward() at {line} stops at an argument, and misses the weights that it was computed "
                 f"from. Move that computation inside the function, or detach() the argument"
             )
+        elif line := self.capture.in_vain:
+            found.append(
+                f"the backward() at {line} gives no tensor a gradient, since an argument gets one only on "
+                f"request. Make it with requires_grad=True"
+            )
         return found
 
     def changes(self, first: str) -> str:
