@@ -167,6 +167,19 @@ def _as_patches(call: Node, build: Builder) -> Node | None:
     return arranged(product, (y[0], *y[2:], y[1]), (0, 3, 1, 2), y)
 
 
+def _with_flipped_filters(call: Node, build: Builder) -> Node | None:
+    """With stride 1, a depthwise convolution's gradient is one too, and the forward kernel is the faster."""
+    (y, w), params = call.inputs, call.params
+    reaches = [(size - 1) * gap for size, gap in zip(w.shape[2:], params["dilation"])]
+    padding = tuple((reach - low, reach - high) for reach, (low, high) in zip(reaches, params["padding"]))
+    if params["stride"] != (1, 1) or min(map(min, padding)) < 0:
+        return None
+    last = (0, 0, w.shape[2] - 1, w.shape[3] - 1)
+    flipped = build.op(P.slice, w, starts=last, steps=(1, 1, -1, -1), shape=w.shape)
+    geometry = {name: params[name] for name in ("stride", "dilation", "groups")}
+    return build.op(P.conv, y, flipped, padding=padding, **geometry)
+
+
 def rewrite_conv(call: Node, build: Builder) -> Node:
     if product := _as_patches(call, build):
         return product
@@ -181,6 +194,8 @@ def rewrite_conv(call: Node, build: Builder) -> Node:
         copies = build.op(P.broadcast, apart, shape=(*x[:2], w[0] // groups, *x[2:]))
         copies = build.op(P.reshape, copies, shape=(x[0], w[0], *x[2:]))
         return build.op(P.conv, copies, b, **{**call.params, "groups": w[0]})
+    if call.op is P.conv_input and depthwise and (forward := _with_flipped_filters(call, build)):
+        return forward
     if call.op is P.conv_weight and not depthwise and (merged := _merged_weight_gradient(call, build)):
         return merged
     op = (_DEPTHWISE if depthwise else _TILED)[call.op]

@@ -26,18 +26,6 @@ INLINE void weighted_sum(real *out, const real *x, const real *w, const int64_t 
   }
 }
 
-// For the filters' gradient: lists the input pixels under the filter at output (y, x), each with its tap.
-INLINE int64_t covered(const Conv *c, int64_t *pairs, int64_t y, int64_t x) {
-  int64_t count = 0;
-  for (int64_t r = 0, row = y * c->stride_y - c->pad_top; r < c->filter_height; r++, row += c->dilation_y)
-    for (int64_t s = 0, at = x * c->stride_x - c->pad_left; s < c->filter_width; s++, at += c->dilation_x)
-      if (inside(row, c->height) && inside(at, c->width)) {
-        pairs[2 * count] = (row * c->width + at) * c->channels;
-        pairs[2 * count++ + 1] = (r * c->filter_width + s) * c->channels;
-      }
-  return count;
-}
-
 // PIXELS neighbouring outputs are computed together. They share each tap and, where the filter's rows are
 // taken as runs, each pixel. A run is listed as the offset of its first tap, then that of each pixel it covers.
 enum { PIXELS = 8 };
@@ -176,26 +164,42 @@ void depthwise_input(const Job *job, int64_t begin, int64_t end, void *scratch) 
   }
 }
 
-// buffers: x, dy, dw (part, tap, channel). A task sums one part of the pixels.
+// Adds up one tap's products along a line, for `vectors` vectors of channels. Pixels of x lie `step` apart.
+INLINE void add_products(const int vectors, real *sum, const real *x, int64_t step, const real *dy, int64_t channels,
+                         int64_t count) {
+  vector sums[4] = {0};
+  for (int64_t i = 0; i < count; i++, x += step, dy += channels)
+    UNROLLED for (int v = 0; v < vectors; v++) sums[v] += AT(x + v * LANES) * AT(dy + v * LANES);
+  UNROLLED for (int v = 0; v < vectors; v++) AT(sum + v * LANES) += sums[v];
+}
+
+// buffers: x, dy, dw (part, tap, channel). A task sums one part of the lines.
 void depthwise_weight(const Job *job, int64_t begin, int64_t end, void *scratch) {
   const Conv geometry = *(const Conv *)job->sizes, *c = &geometry;
-  const int64_t channels = c->channels, cells = c->filter_height * c->filter_width * channels;
-  const int64_t pixels = c->images * c->out_height * c->out_width;
-  int64_t *pairs = scratch;
+  const int64_t channels = c->channels, taps = c->filter_height * c->filter_width, step = c->stride_x * channels;
+  const int64_t lines = c->images * c->out_height;
   for (int64_t part = begin; part < end; part++) {
-    real *dw = (real *)job->buffers[2] + part * cells;
-    clear(dw, cells);
-    int64_t pixel = pixels * part / c->parts;
-    for (Pixel p = output_pixel(c, pixel); pixel < pixels * (part + 1) / c->parts; pixel++, advance(c, &p)) {
-      const real *x = (const real *)job->buffers[0] + p.image * c->height * c->width * channels;
-      const real *dy = (const real *)job->buffers[1] + pixel * channels;
-      for (int64_t i = 0, count = covered(c, pairs, p.y, p.x); i < count; i++) {
-        const real *a = x + pairs[2 * i];
-        real *sum = dw + pairs[2 * i + 1];
-        int64_t at = 0;
-        for (; at + LANES <= channels; at += LANES) AT(sum + at) += AT(a + at) * AT(dy + at);
-        for (; at < channels; at++) sum[at] += a[at] * dy[at];
+    real *dw = (real *)job->buffers[2] + part * taps * channels;
+    clear(dw, taps * channels);
+    for (int64_t line = lines * part / c->parts; line < lines * (part + 1) / c->parts; line++)
+      for (int64_t s = 0; s < c->filter_width; s++) {
+        // The outputs from `first` on, `count` of them, find this column of the filter inside the input.
+        const int64_t shift = s * c->dilation_x - c->pad_left, first = blocks_in(MAX(0, -shift), c->stride_x);
+        const int64_t count = MIN(c->out_width, blocks_in(MAX(0, c->width - shift), c->stride_x)) - first;
+        for (int64_t r = 0; r < c->filter_height && count > 0; r++) {
+          const int64_t row = line % c->out_height * c->stride_y - c->pad_top + r * c->dilation_y;
+          if (!inside(row, c->height)) continue;
+          const int64_t pixel = (line / c->out_height * c->height + row) * c->width + first * c->stride_x + shift;
+          const real *x = (const real *)job->buffers[0] + pixel * channels;
+          const real *dy = (const real *)job->buffers[1] + (line * c->out_width + first) * channels;
+          real *sum = dw + (r * c->filter_width + s) * channels;
+          int64_t at = 0;
+          for (; at + 4 * LANES <= channels; at += 4 * LANES) add_products(4, sum + at, x + at, step, dy + at, channels, count);
+          for (; at + 2 * LANES <= channels; at += 2 * LANES) add_products(2, sum + at, x + at, step, dy + at, channels, count);
+          for (; at + LANES <= channels; at += LANES) add_products(1, sum + at, x + at, step, dy + at, channels, count);
+          for (int64_t i = 0; i < count && at < channels; i++)
+            for (int64_t rest = at; rest < channels; rest++) sum[rest] += x[i * step + rest] * dy[i * channels + rest];
+        }
       }
-    }
   }
 }
