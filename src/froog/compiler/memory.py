@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+import itertools
 from collections import defaultdict
 
 from froog.compiler import index as ix
@@ -133,20 +134,19 @@ def fill_arena(plan: Plan, smallest_cell: int) -> int:
             life[1] = len(steps)  # prepared once, and read by every run
     # Placed storages are listed by periods of time, so that each is compared with its neighbours only.
     period = max(16, len(steps) // 64)
-    placed: dict[int, list[tuple[int, int, int, int]]] = defaultdict(list)
+    alive_in: dict[int, list[tuple[int, int, int, int]]] = defaultdict(list)
+    born_in: dict[int, list[tuple[int, int, int, int]]] = defaultdict(list)
     total = 0
     for storage, (birth, death) in sorted(lives.items(), key=lambda item: -item[0].nbytes):
         size, offset = -(-max(storage.nbytes, storage.size * smallest_cell) // ALIGNMENT) * ALIGNMENT, 0
         periods = range(birth // period, death // period + 1)
-        neighbours = (
-            placed[periods[0]] if len(periods) == 1 else sorted({x for p in periods for x in placed[p]})
-        )
+        neighbours = sorted(itertools.chain(alive_in[periods[0]], *(born_in[p] for p in periods[1:])))
         for start, end, born, dies in neighbours:
             if born <= death and birth <= dies:
                 if offset + size <= start:
                     break
                 offset = max(offset, end)
         storage.offset, total = offset, max(total, offset + size)
-        for p in periods:
-            bisect.insort(placed[p], (offset, offset + size, birth, death))
+        for listed in born_in[periods[0]], *(alive_in[p] for p in periods):
+            bisect.insort(listed, (offset, offset + size, birth, death))
     return total
