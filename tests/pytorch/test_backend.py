@@ -280,3 +280,16 @@ def test_work_is_ordered_within_pytorchs_stream(where):
             torch.cuda._sleep(1_000_000)
             x = function(x.add_(1)).mul_(1)
         assert (x == 40).all()
+
+
+def test_tensors_whose_values_are_not_in_their_memory(where):
+    wave = compiled(lambda x: (x * 2).sin())
+    negated = torch.randn(50, dtype=torch.complex64).conj().imag
+    assert_close(wave(negated), (negated * 2).sin())
+    x = torch.randn(50, requires_grad=True)
+    wave(x).sgn().sum().backward()  # whose gradient is a zero without storage
+    assert_close(x.grad, torch.zeros(50))
+
+
+def test_a_number_wraps_into_a_tensor_of_bytes(where):
+    check(lambda x: (x == -1, x < -2), torch.tensor([1, 255, 254], dtype=torch.uint8))

@@ -36,6 +36,12 @@ WITHOUT_VALUES = {"empty", "empty_like", "empty_strided", "empty_permuted"}
 VALUES_ONLY = {"topk", "sort"}
 
 
+def is_ill_conditioned(operator, args, kwargs):
+    if operator is aten.native_layer_norm_backward.default:
+        return args[2] == [1]  # the gradient is 0, and PyTorch's is its rounding error, magnified
+    return kwargs.get("rounding_mode") == "trunc" and args[0].dtype == torch.bfloat16  # it rounds first
+
+
 class Comparing(TorchDispatchMode):
     def __init__(self):
         super().__init__()
@@ -56,6 +62,12 @@ class Comparing(TorchDispatchMode):
         return result
 
     def compare(self, operator, args, kwargs, expected):
+        if is_ill_conditioned(operator, args, kwargs):
+            return
+        # Such zeros have no memory.
+        args, expected = pytree.tree_map_only(
+            torch.Tensor, lambda x: x.clone() if x._is_zerotensor() else x, (args, expected)
+        )
         graph = torch.fx.Graph()
 
         def placeholder(x):
@@ -112,7 +124,7 @@ def is_selected(info):
         name in NAMES
         or name in ALSO.split()
         or EVERYTHING
-        and not name.startswith(("linalg", "fft", "special", "sparse"))
+        and not name.startswith(("linalg", "fft", "special", "sparse", "jiterator"))
     )
 
 

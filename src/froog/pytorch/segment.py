@@ -60,6 +60,8 @@ class Segment(torch.nn.Module):
 
     def forward(self, *arguments: Any) -> Sequence[torch.Tensor]:
         tensors = self.tensors_among(arguments)
+        if any(map(torch.Tensor.is_neg, tensors)) or any(map(torch.Tensor._is_zerotensor, tensors)):
+            return self.forward(*map(_in_memory, arguments))
         numbers = [x for x, is_tensor in zip(arguments, self.is_tensor) if not is_tensor]
         key = (*numbers, *map(_SHAPE, tensors), *map(torch.Tensor.stride, tensors))
         with self.lock:
@@ -86,6 +88,11 @@ class Segment(torch.nn.Module):
         if len(self.programs) > _MOST_PROGRAMS:
             del self.programs[next(iter(self.programs))]
         return program
+
+
+def _in_memory(x: Any) -> Any:
+    """PyTorch may note only in a flag that a tensor is negated, or that it is zero, as some gradients are."""
+    return x.clone() if isinstance(x, torch.Tensor) and (x.is_neg() or x._is_zerotensor()) else x
 
 
 class _Tracer(Tracer):

@@ -12,7 +12,7 @@ import torch
 from torch import fx
 
 from froog.core import dtypes
-from froog.core.dispatch import using
+from froog.core.dispatch import TraceError, using
 from froog.core.dtypes import DType
 from froog.core.tensor import Tensor, wrap
 from froog.functions.arguments import cast
@@ -80,7 +80,8 @@ def apply(node: fx.Node, value_of: Callable[[fx.Node], Any], device: str) -> Any
     if target not in TABLE:
         return target(*arguments, **named)  # Python's own, on numbers and tuples
 
-    expected = results_of(node)
+    if not (expected := results_of(node)):
+        raise NotImplementedError("an operator without results")
     for parameter in target._schema.arguments[len(arguments) :]:
         if not parameter.kwarg_only:
             arguments.append(named.pop(parameter.name, parameter.default_value))
@@ -116,7 +117,7 @@ def translates(node: fx.Node, device: str) -> bool:
     if key not in _tried:
         try:
             _tried[key] = _try(node, device)
-        except (TypeError, ValueError, IndexError, ArithmeticError, NotImplementedError):
+        except (TypeError, ValueError, IndexError, ArithmeticError, NotImplementedError, TraceError):
             _tried[key] = False
     return _tried[key]
 

@@ -6,6 +6,8 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 import froog
 from froog import Tensor, random
 from froog.core import dtypes
@@ -28,6 +30,16 @@ def _cellwise(function: Operator) -> Operator:
         return function(
             *(cast(x, _widened(dtype)) if isinstance(x, Tensor) else x for x in operands), **options
         )
+
+    return operator
+
+
+def _comparison(function: Operator) -> Operator:
+    """PyTorch wraps a number into the tensor's type, so that for uint8, -1 equals 255."""
+
+    def operator(a: Tensor, b: Any) -> Tensor:
+        wraps = isinstance(b, int) and a.dtype.kind in "iu"
+        return function(a, np.int64(b).astype(a.dtype).item() if wraps else b)
 
     return operator
 
@@ -151,12 +163,12 @@ _TESTS = "isinf isnan logical_and logical_not logical_or logical_xor signbit"
 OPERATORS: dict[str, Operator] = {
     **{names: _cellwise(function) for names, function in _CELLWISE.items()},
     **{name: getattr(froog, name) for name in _TESTS.split()},
-    "eq": froog.equal,
-    "ne": froog.not_equal,
-    "lt": froog.less,
-    "le": froog.less_equal,
-    "gt": froog.greater,
-    "ge": froog.greater_equal,
+    "eq": _comparison(froog.equal),
+    "ne": _comparison(froog.not_equal),
+    "lt": _comparison(froog.less),
+    "le": _comparison(froog.less_equal),
+    "gt": _comparison(froog.greater),
+    "ge": _comparison(froog.greater_equal),
     "where.self": _where,
     "masked_fill": _masked_fill,
     "sum sum.dim_IntList": _reduction(froog.sum),

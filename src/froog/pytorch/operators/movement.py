@@ -20,6 +20,8 @@ def _full(shape: Sequence[int], value: Any = 0, *, dtype: DType, device: str) ->
 
 
 def _arange(start: Any, stop: Any = None, step: Any = 1, *, dtype: DType, device: str) -> Tensor:
+    if dtype.kind in "iu" and (start % 1 or step % 1):
+        raise NotImplementedError("fractions that become integers")
     return froog.arange(start, stop, step, dtype=dtype, device=device)
 
 
