@@ -28,7 +28,7 @@ from froog.core.shapes import Shape
 from froog.routines import factorizations as R
 from froog.routines.fourier import ALL as TRANSFORMS
 
-# NumPy does these as well as we could: they move nothing, or it has vector code where we call libm.
+# NumPy does these as well as we could: they move nothing, or it has vector code for more types than we do.
 _LEFT_TO_NUMPY = STRIDED | {
     P.host,
     P.argsort,

@@ -6,13 +6,13 @@ The factors are a node of the graph, so all that a program asks of one matrix an
 from __future__ import annotations
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from froog.backends.cpu import handwritten, native
 from froog.backends.cpu.native import Launch, Library
-from froog.backends.cpu.triangular import BLOCK, UNIT_TRIANGULAR
+from froog.backends.cpu.triangular import BLOCK, UNIT_TRIANGULAR, is_large
 from froog.backends.walker import Walker
 from froog.compiler.heavy import HeavyKernel, on_host
 from froog.compiler.plan import Call
@@ -64,8 +64,8 @@ def _pivots(both: np.ndarray) -> np.ndarray:
 
 
 def _unless_singular(order: np.ndarray, both: np.ndarray, routine: str) -> np.ndarray:
-    for index in np.argwhere(~_pivots(both).all(-1)).tolist():
-        raise lapack.failure(routine, tuple(index))
+    if singular := np.argwhere(~_pivots(both).all(-1)).tolist():
+        raise lapack.failure(routine, tuple(singular[0]))
     return order
 
 
@@ -120,13 +120,9 @@ def _determinant(call: Node, build: Builder) -> Node:
     return on_host(Node(_DETERMINANT, (both, swaps), (), call.dtype, results=call.results), build)
 
 
-def _is_large(call: Node, backend: Any) -> bool:
-    return call.inputs[0].shape[-1] > BLOCK
-
-
 KERNELS = (
-    HeavyKernel([R.solve], _is_large, _solve),
-    HeavyKernel([R.inverse], _is_large, _inverse),
-    HeavyKernel([R.determinant], _is_large, _determinant),
+    HeavyKernel([R.solve], is_large, _solve),
+    HeavyKernel([R.inverse], is_large, _inverse),
+    HeavyKernel([R.determinant], is_large, _determinant),
     HeavyKernel([LU], launches=_launches),
 )

@@ -60,11 +60,11 @@ def _by_blocks(a: np.ndarray) -> np.ndarray:
 _blocked = Primitive("cholesky", functools.partial(lapack.cholesky, factor=_by_blocks), given, HEAVY)
 
 
-def _is_large(call: Any, backend: Any) -> bool:
-    return call.shape[-1] > BLOCK
+def is_large(call: Any, backend: Any) -> bool:
+    return call.inputs[0].shape[-1] > BLOCK
 
 
 KERNELS = (
     HeavyKernel([R.solve_triangular, UNIT_TRIANGULAR], launches=_launches),
-    HeavyKernel([R.cholesky], _is_large, lambda call, build: on_host(replace(call, op=_blocked), build)),
+    HeavyKernel([R.cholesky], is_large, lambda call, build: on_host(replace(call, op=_blocked), build)),
 )
