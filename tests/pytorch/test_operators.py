@@ -62,7 +62,7 @@ class Comparing(TorchDispatchMode):
         return result
 
     def compare(self, operator, args, kwargs, expected):
-        if is_ill_conditioned(operator, args, kwargs):
+        if EVERYTHING and is_ill_conditioned(operator, args, kwargs):
             return
         # Such zeros have no memory.
         args, expected = pytree.tree_map_only(
